@@ -1,0 +1,34 @@
+"""Model names: which providers exist, and what `auto` means."""
+
+from collections.abc import Container, Iterable, Mapping
+
+from deepagent_platform.text import suggest
+
+EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+USUAL_KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "google_genai": "GOOGLE_API_KEY"}
+_AUTO = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-5.4", "google_genai": "gemini-flash-latest"}
+# Those of LangChain's init_chat_model, listed here because checking a config must not import it.
+PROVIDERS = (
+    *("local", "anthropic", "anthropic_bedrock", "azure_ai", "azure_openai", "baseten", "bedrock", "bedrock_converse"),
+    *("cohere", "deepseek", "fireworks", "google_anthropic_vertex", "google_genai", "google_vertexai", "groq"),
+    *("huggingface", "ibm", "litellm", "mistralai", "nvidia", "ollama", "openai", "openrouter", "perplexity"),
+    *("together", "upstage", "xai"),
+)
+
+
+def auto(env: Mapping[str, str]) -> tuple[str, str]:
+    """The model that `auto` stands for, and why."""
+    for provider, key in USUAL_KEYS.items():
+        if env.get(key):
+            return f"{provider}:{_AUTO[provider]}", f"{key} is set"
+    return EMBEDDED, f"none of {', '.join(USUAL_KEYS.values())} is set"
+
+
+def problem_with(reference: str, named: Iterable[str], excused: Container[str] = ()) -> str | None:
+    """Why `reference` names no model, if it does not."""
+    if reference in named or reference in excused:
+        return None
+    provider, colon, name = reference.partition(":")
+    if not colon or not name.strip():
+        return f'unknown model "{reference}" (write provider:name, or a name under "models"){suggest(reference, named)}'
+    return None if provider in PROVIDERS else f'unknown provider "{provider}"{suggest(provider, PROVIDERS)}'

@@ -1,0 +1,99 @@
+"""An immutable snapshot of the whole config. A reload makes a new one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from deepagent_platform.config import providers
+from deepagent_platform.config.document import Document
+from deepagent_platform.config.environment import expand
+from deepagent_platform.config.faults import Fault
+from deepagent_platform.config.schema import Config, Interpreter, Model, Temporal, ToolSource
+from deepagent_platform.config.workflows import Workflow
+from deepagent_platform.text import digest
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An agent with its prompt rendered and its defaults filled in."""
+
+    name: str
+    description: str
+    prompt: str
+    model: str
+    tools: tuple[str, ...]
+    todos: bool
+    max_turns: int
+    response_schema: dict[str, Any] | None = None
+    tags: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers all that decides how it works on a task."""
+        return digest([self.name, self.prompt, self.model, self.tools, self.todos, self.max_turns])
+
+
+@dataclass(frozen=True, eq=False)
+class Registry:
+    path: Path
+    config: Config
+    lead: Definition
+    subagents: Mapping[str, Definition]
+    workflows: Mapping[str, Workflow]
+    warnings: tuple[Fault, ...]
+    own_paths: tuple[Path, ...]
+    """The files and folders that the config is made of, which no agent may write."""
+    env: Mapping[str, str] = field(repr=False)
+    document: Document = field(repr=False)
+
+    @property
+    def root(self) -> Path:
+        return self.path.parent
+
+    @property
+    def interpreter(self) -> Interpreter:
+        """Its limits hold for a person's workflows even where the lead has no interpreter."""
+        return self.config.interpreter or Interpreter()
+
+    def model(self, reference: str) -> Model:
+        if reference in self.config.models:
+            return expand(self.config.models[reference], self.env, self.document, "models", reference)
+        return Model(model=providers.auto(self.env)[0] if reference == "auto" else reference)
+
+    def tool(self, name: str) -> ToolSource:
+        return expand(self.config.tools[name], self.env, self.document, "tools", name)
+
+    def temporal(self) -> Temporal | None:
+        return expand(self.config.executor, self.env, self.document, "executor").temporal
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """A fingerprint of each part, by the name that a person knows it by. It holds no secret."""
+        settings = self.config.model_dump(exclude={"agent", "subagents", "vars", "subagent_dirs"})
+        settings["subagents"] = self.config.subagents is not False
+        return {
+            **{key: digest(value) for key, value in settings.items()},
+            "the lead": self.lead.digest,
+            **{
+                f"subagent {name}": digest([agent.digest, agent.description, agent.response_schema, agent.tags, agent.files])
+                for name, agent in self.subagents.items()
+            },
+            **{f"workflow {name}": digest(workflow.modules) for name, workflow in self.workflows.items()},
+        }
+
+
+def changes(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """One line on how two sets of digests differ; empty if they do not."""
+    groups = {
+        "added": [name for name in after if name not in before],
+        "changed": [name for name in after if before.get(name, after[name]) != after[name]],
+        "removed": [name for name in before if name not in after],
+    }
+    return "; ".join(
+        f"{verb} {', '.join(names[:6])}" + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        for verb, names in groups.items()
+        if names
+    )

@@ -1,0 +1,269 @@
+"""The keys of agents.yaml and of a subagent. Docstrings here become the JSON Schema and the reference page."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from wcmatch import glob
+
+READ_TOOLS = ("ls", "read_file", "glob", "grep")
+FILE_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
+LEAD_TOOLS = ("eval", "task", "run_workflow")
+RESERVED_TOOLS = (*FILE_TOOLS, *LEAD_TOOLS, "write_todos", "read_todos", "find_subagents", "submit_result")
+GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+
+
+def _split(value: Any) -> Any:
+    """Read "a, b" as a list. Commas inside braces or parentheses belong to their item, as in `*.{js,ts}`."""
+    if not isinstance(value, str):
+        return value
+    items, depth = [""], 0
+    for character in value:
+        depth += (character in "{(") - (character in "})")
+        if character == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
+
+
+def _toggle(value: Any, enabled: Any) -> Any:
+    word = str(value).lower() if isinstance(value, bool | str) else None
+    return enabled if word in ("true", "yes", "on") else False if word in ("false", "no", "off") else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
+Positive = Annotated[int, Field(gt=0)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_key_is_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict) and None in data.values():
+            return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        return data
+
+    def _one_of(self, first: str, second: str, *, required: bool = True) -> Self:
+        given = sum(getattr(self, key) is not None for key in (first, second))
+        if given == 2 or (required and not given):
+            raise ValueError(f'give either "{first}" or "{second}"{", not both" if given else ""}')
+        return self
+
+
+class Price(Section):
+    """USD per million tokens."""
+
+    input: Rate
+    """Input tokens."""
+    output: Rate
+    """Output tokens."""
+    cached_input: Rate | None = None
+    """Input tokens read from the provider's prompt cache. Default: as `input`."""
+
+
+class Model(Section):
+    """A named model."""
+
+    model: str
+    """`provider:name`, or `local:` and a hub id or folder."""
+    base_url: str | None = None
+    """Address of a compatible server, such as Ollama or vLLM."""
+    api_key_env: str | None = None
+    """The variable that holds the key. With `base_url`, no other key is ever sent, and none is needed."""
+    api: Literal["chat", "responses"] | None = None
+    """Which OpenAI protocol to speak. Default: `responses` to OpenAI itself, `chat` to any other address."""
+    params: dict[str, Any] = {}
+    """Extra request parameters, such as `temperature`."""
+    price: Price | None = None
+    """The price, where the bundled list has none."""
+    context_tokens: Annotated[int, Field(ge=1024)] | None = None
+    """The context window, where the bundled list has none. Unknown models are taken to have 32,768."""
+    fallback: Names = ()
+    """Models to try, in order, when this one is down, out of quota or refuses its key."""
+
+
+class Agent(Section):
+    """What the lead and a subagent have in common."""
+
+    system_prompt: str | None = None
+    """The prompt, as a Jinja template."""
+    prompt_file: str | None = None
+    """The prompt, as a Jinja file under `prompts/`."""
+    vars: dict[str, Any] = {}
+    """Variables for this prompt, laid over the top-level `vars`."""
+    model: str | None = None
+    """A name under `models`, or `provider:name`. Default: the lead's model, which defaults to the top-level one."""
+    tools: Names | None = None
+    """File tools, names under `tools`, or `server.tool` for one tool of an MCP server.
+    Default: the read-only file tools for a subagent, all file tools for the lead."""
+    max_turns: Positive | None = None
+    """Model calls for one task or prompt. Default: `limits.max_turns`."""
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        return self._one_of("system_prompt", "prompt_file", required=False)
+
+
+class Lead(Agent):
+    """The lead agent."""
+
+    todos: bool = True
+    """Give it a todo list."""
+
+
+class Subagent(Agent):
+    """A subagent: a file in `subagents/`, or an item of `subagents`."""
+
+    name: Annotated[str, Field(pattern=r"^\w[\w.:+ -]{0,99}$")] | None = None
+    """The name that `task()` calls. Default: the file's stem."""
+    description: str | None = None
+    """What it is for; the lead chooses by this. Required unless `enabled` is false."""
+    todos: bool = False
+    """Give it a todo list."""
+    response_schema: dict[str, Any] | None = None
+    """The JSON Schema of its result, when the caller gives none."""
+    tags: Names = ()
+    """Labels for scripts. `deepagent review` uses every subagent tagged `reviewer`."""
+    files: Names = ()
+    """Globs of the files that it reviews. Default: all. A glob with no `/` matches in every folder."""
+    enabled: bool = True
+    """False hides it."""
+
+
+class Interpreter(Section):
+    """The JavaScript interpreter behind `eval` and workflows."""
+
+    subagents: bool = True
+    """False takes `task()`, `workflow()` and `run_workflow` from the lead. Its `task` tool stays."""
+    cpu_seconds: Amount = 10
+    """CPU time for one script. Waiting for tasks is not counted."""
+    memory_mb: Annotated[int, Field(ge=16, le=4000)] = 256
+    """Memory for all variables."""
+
+
+class Workspace(Section):
+    """The files that agents see."""
+
+    write: bool = False
+    """Write straight to the disk, instead of to the run's virtual files."""
+    deny: Names = ()
+    """Paths that no tool may touch, in `.gitignore` syntax. They add to the built-in denials."""
+
+
+class McpServer(Section):
+    """An MCP server."""
+
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The program and its arguments, for a stdio server. It starts in the config's folder."""
+    env: dict[str, str] = {}
+    """Its environment, beside the SDK's safe minimum."""
+    url: str | None = None
+    """The address of a streamable HTTP server."""
+    headers: dict[str, str] = {}
+    """Headers to send to `url`."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if self.env if self.url else self.headers:
+            raise ValueError('"env" goes with "command", and "headers" with "url"')
+        return self._one_of("command", "url")
+
+
+class ToolSource(Section):
+    """A tool of your own."""
+
+    python: Annotated[str, Field(pattern=r"^([\w.]+:\w+|.*\$\{.*)$")] | None = None
+    """`module:name` of a function or LangChain tool. The module is looked for beside the config first."""
+    mcp: McpServer | None = None
+    """An MCP server, with all its tools."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        return self._one_of("python", "mcp")
+
+
+class Limits(Section):
+    """What a run may use. `max_tasks`, `max_tokens` and `max_cost` count the whole run, across resumes."""
+
+    concurrency: Annotated[int, Field(gt=0, le=10_000)] = 32
+    """Tasks that run at once."""
+    max_tasks: Positive = 2000
+    """Tasks in a run. Cached ones are not counted."""
+    max_turns: Positive = 30
+    """Model calls for one task or prompt."""
+    task_seconds: Amount = 600
+    """Time for one task. Queueing, rate limits and approvals are not counted."""
+    max_tokens: Positive = 20_000_000
+    """Tokens in a run, input and output."""
+    max_cost: Amount = 10
+    """USD in a run. Unpriced models cannot count towards it."""
+    retries: Annotated[int, Field(ge=0, le=100)] = 5
+    """Further attempts at a request that failed for a passing cause."""
+
+
+class Temporal(Section):
+    """A Temporal server, through which `deepagent worker` processes get their work."""
+
+    address: str = "127.0.0.1:7233"
+    """Host and port."""
+    namespace: str = "default"
+    """The namespace."""
+    task_queue: str = "deepagent"
+    """The queue that callers and workers share."""
+    api_key_env: str | None = None
+    """The variable that holds a Temporal Cloud API key. It turns TLS on."""
+    tls: bool = False
+    """Use TLS."""
+    tls_ca_file: str | None = None
+    """The CA certificate that signed the server's. It turns TLS on."""
+    tls_cert_file: str | None = None
+    """A client certificate, for mutual TLS. It turns TLS on."""
+    tls_key_file: str | None = None
+    """The key of that certificate."""
+    same_files: bool = True
+    """Run Python and MCP tools only on workers whose workspace equals the caller's."""
+
+
+class Executor(Section):
+    """Where tasks run."""
+
+    temporal: Temporal | None = None
+    """On workers. Default: in this process."""
+
+
+class Config(Section):
+    """The top level of `agents.yaml`."""
+
+    model: str = "auto"
+    """`auto`, a name under `models`, `provider:name`, or `local:` and a hub id or folder."""
+    models: dict[str, Model] = {}
+    """Named models."""
+    vars: dict[str, Any] = {}
+    """Variables for every prompt. `--var k=v` overrides them."""
+    agent: Lead = Field(default_factory=Lead)
+    """The lead."""
+    interpreter: Interpreter | Literal[False] = Field(default_factory=Interpreter)
+    """The interpreter. False removes the `eval` tool."""
+    subagents: tuple[Subagent, ...] | Literal[False] = ()
+    """Subagents, beside those in files. False ends all delegation."""
+    subagent_dirs: Names = ("subagents",)
+    """Folders of subagent files: YAML, or Markdown as Claude Code writes them."""
+    workspace: Workspace = Field(default_factory=Workspace)
+    """What agents may do with files."""
+    tools: dict[str, ToolSource] = {}
+    """Your own tools, by name."""
+    approve: Names = ()
+    """Tools that ask a person first."""
+    limits: Limits = Field(default_factory=Limits)
+    """Limits on a run."""
+    executor: Executor = Field(default_factory=Executor)
+    """Where tasks run."""
+
+    @field_validator("interpreter", "subagents", mode="before")
+    @classmethod
+    def _switch(cls, value: Any, info: Any) -> Any:
+        return _toggle(value, {} if info.field_name == "interpreter" else [])

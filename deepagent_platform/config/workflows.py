@@ -1,0 +1,198 @@
+"""Saved workflows: `workflows/NAME.js`, with shared modules in folders below."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from tree_sitter import Node
+
+from deepagent_platform.config.faults import ConfigError, Fault, Place
+from deepagent_platform.config.javascript import Source, bound_names, key_of, literal, text_of, walk
+from deepagent_platform.config.sources import STARTER, Sources
+from deepagent_platform.errors import UsageError
+from deepagent_platform.text import suggest, to_json
+
+HOST_MODULE = "deepagent"
+HOST_EXPORTS = ("readItems", "room", "reviewFiles", "reviewParts", "estimate", "incomplete")
+_TYPES: dict[str, Any] = {"string": str, "number": int | float, "integer": int, "boolean": bool, "array": list[Any], "object": dict[str, Any]}
+
+
+class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    description: str = ""
+    type: Literal["string", "number", "integer", "boolean", "array", "object"] = "string"
+    default: Any = None
+    required: bool = False
+    enum: list[Any] | None = None
+    minimum: float | None = None
+
+    def accept(self, value: Any) -> Any:
+        """The value in the declared type. Text, as a command line gives it, is converted."""
+        if isinstance(value, list) and len(value) == 1 and self.type != "array":
+            value = value[0]
+        if isinstance(value, str) and self.type in ("array", "object"):
+            value = msgspec.json.decode(value) if value.startswith(('["', "[{", "[]", '{"', "{}")) else [value]
+        value = msgspec.convert(value, _TYPES[self.type], strict=False)
+        if self.enum and value not in self.enum:
+            raise ValueError(f"choose from {', '.join(map(str, self.enum))}")
+        if self.minimum is not None and isinstance(value, int | float) and value < self.minimum:
+            raise ValueError(f"the least is {self.minimum:g}")
+        if self.required and value in ("", []):
+            raise ValueError("it is empty")
+        return value
+
+
+class Meta(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    description: str
+    args: dict[str, Argument] = {}
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    meta: Meta
+    modules: tuple[tuple[str, str], ...]
+    """(file name, function body) of everything that it imports, in the order to run them; itself last."""
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(name + '?' * (not arg.required) for name, arg in self.meta.args.items())})"
+
+    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Check arguments and add the defaults. Raises UsageError."""
+        declared = self.meta.args
+        for name in given.keys() - declared.keys():
+            raise UsageError(f'workflow {self.signature} has no argument "{name}"{suggest(name, declared)}')
+        bound = {}
+        for name, argument in declared.items():
+            if given.get(name) is None and argument.required:
+                raise UsageError(f'workflow {self.signature} needs "{name}": {argument.description}')
+            try:
+                bound[name] = argument.default if given.get(name) is None else argument.accept(given[name])
+            except (ValueError, msgspec.MsgspecError) as error:
+                raise UsageError(f'argument "{name}" of workflow {self.name} ({argument.description}): {error}') from None
+        return bound
+
+
+@dataclass
+class _Module:
+    """One file, rewritten as a function body that takes `args` and `$modules`."""
+
+    name: str
+    start: Place
+    body: str = ""
+    meta: Meta | None = None
+    exports: list[str] = field(default_factory=list)
+    imports: list[tuple[str, list[str], Place]] = field(default_factory=list)
+    subagents: list[tuple[str, Place]] = field(default_factory=list)
+
+    def compile(self) -> "_Module":
+        self._source = source = Source(self.start.text)
+        if source.root.has_error:
+            node = next(node for node in walk(source.root) if node.is_error or node.is_missing)
+            cause = f'"{node.type}" is missing' if node.is_missing else "this does not parse"
+            raise self._place(node).error(f"JavaScript syntax error: {cause}")
+        for node in source.statements:
+            if node.type == "import_statement":
+                self._import(node)
+            elif node.type == "export_statement":
+                self._export(node)
+        for node in walk(source.root):
+            value = node.child_by_field_name("value") if node.type == "pair" else None
+            if value and value.type == "string" and key_of(node) == "subagentType":
+                self.subagents.append((text_of(value)[1:-1], self._place(value)))
+        is_shared = "/" in self.name
+        if not is_shared:
+            source.return_last_value()
+        self.body = source.rewritten() + f"\n;return {{{', '.join(self.exports)}}};" * is_shared
+        return self
+
+    def _place(self, node: Node) -> Place:
+        return self.start.at(*self._source.position(node))
+
+    def _import(self, node: Node) -> None:
+        specifiers = [part for part in walk(node) if part.type == "import_specifier"]
+        if not specifiers or any(part.type == "identifier" for part in node.named_children[0].named_children):
+            raise self._place(node).error('only named imports work: import { name } from "./lib/file.js"')
+        target = text_of(node.child_by_field_name("source"))[1:-1]
+        if target != HOST_MODULE:
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(self.name), target))
+        self.imports.append((target, [text_of(part.named_children[0]) for part in specifiers], self._place(node)))
+        names = ", ".join(": ".join(map(text_of, part.named_children)) for part in specifiers)
+        self._source.replace(node, f"const {{ {names} }} = $modules[{to_json(target)}];")
+
+    def _export(self, node: Node) -> None:
+        declaration = node.child_by_field_name("declaration")
+        if declaration is None or node.children[1].type == "default":
+            raise self._place(node).error('only "export const" and "export function" work here')
+        self._source.replace(node.children[0], "      ")
+        self.exports += (names := bound_names(declaration))
+        if names == ["meta"] and (value := declaration.named_children[0].child_by_field_name("value")):
+            try:
+                self.meta = msgspec.convert(literal(value), Meta)
+            except msgspec.ValidationError as error:
+                raise self._place(value).error(f"in meta: {error}") from None
+            except ValueError as error:
+                raise self._place(error.args[0]).error("meta is read without running it, so use literals only") from None
+
+
+class Workflows:
+    """The project's workflows laid over those that ship with the package."""
+
+    def __init__(self, sources: Sources, folder: Path, faults: list[Fault]) -> None:
+        self._faults = faults
+        self._folder = folder
+        self._modules: dict[str, _Module | None] = {}
+        paths = {
+            path.relative_to(base).with_suffix(".js").as_posix(): path
+            for base in (STARTER / "workflows", folder)
+            for path in sources.walk(base)
+            if path.suffix.lower() in (".js", ".mjs")
+        }
+        for name, path in paths.items():
+            self._modules[name] = None
+            try:
+                start = sources.read(path)
+                self._modules[name] = sources.memo(("script", name, start), _Module(name, start).compile)
+            except ConfigError as error:
+                faults += error.faults
+            except RecursionError:
+                faults.append(Place(path).fault("the script is nested too deeply to check"))
+
+    def named_subagents(self) -> Iterator[tuple[str, Place]]:
+        """Every literal `subagentType` in the project's own files."""
+        for module in filter(None, self._modules.values()):
+            if module.start.path.is_relative_to(self._folder):
+                yield from module.subagents
+
+    def link(self) -> dict[str, Workflow]:
+        workflows = {}
+        for name, module in sorted(self._modules.items()):
+            if module is None or "/" in name:
+                continue
+            order: dict[str, str] = {}
+            self._visit(module, (), order)
+            if module.meta:
+                workflows[name[:-3]] = Workflow(name[:-3], module.meta, tuple(order.items()))
+            else:
+                advice = 'export const meta = { description: "...", args: {} }; shared code goes in lib/'
+                self._faults.append(module.start.fault(f"a workflow describes itself: {advice}"))
+        return workflows
+
+    def _visit(self, module: _Module, chain: tuple[str, ...], order: dict[str, str]) -> None:
+        shared = [HOST_MODULE, *(name for name in self._modules if "/" in name)]
+        for target, names, place in module.imports:
+            imported = self._modules.get(target)
+            if target not in shared:
+                self._faults.append(place.fault(f'no shared module "{target}"{suggest(target, shared)}'))
+            elif target in (*chain, module.name):
+                self._faults.append(place.fault(f"the imports form a cycle through {target}"))
+            elif imported or target == HOST_MODULE:
+                exports = imported.exports if imported else HOST_EXPORTS
+                for name in set(names).difference(exports):
+                    self._faults.append(place.find(name).fault(f'{target} exports no "{name}"{suggest(name, exports)}'))
+                if imported and target not in order:
+                    self._visit(imported, (*chain, module.name), order)
+        order[module.name] = module.body
