@@ -94,7 +94,7 @@ def _front_matter(start: Place, front: str) -> Document:
 
 
 def translate(
-    spec: Subagent, markdown: Markdown, models: Iterable[str], tools: Iterable[str]
+    spec: Subagent, markdown: Markdown, models: list[str], tools: list[str]
 ) -> tuple[Subagent, list[tuple[str, str, Place]]]:
     """Put their tool names and model aliases into ours. Also returns what has no counterpart."""
 
@@ -110,7 +110,9 @@ def translate(
     denied = {tool for name in markdown.disallowed for tool in ours(name.partition("(")[0])}
     # A server cannot be granted in part, so a denied tool of it withholds the whole server.
     withheld = denied | {name.partition(".")[0] for name in denied}
-    granted = [tool for name in asked for tool in ours(name) if tool not in withheld and tool.partition(".")[0] not in denied]
+    granted = [
+        tool for name in asked for tool in ours(name) if tool not in withheld and tool.partition(".")[0] not in denied
+    ]
     place = markdown.document.place("tools")
     lacking = [("tool", name, place.find(name)) for name in asked if not ours(name) and name != "TodoWrite"]
     update = {

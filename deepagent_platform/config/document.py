@@ -105,7 +105,7 @@ class _Builder:
         return node
 
     def fill(self, node: Node, is_mapping: bool, depth: int) -> None:
-        children = []
+        children: list[Node] = []
         while max(depth, node.depth) <= MAX_DEPTH:
             if isinstance(event := next(self.events), yaml.CollectionEndEvent):
                 node.value = self.pair(node, children) if is_mapping else children

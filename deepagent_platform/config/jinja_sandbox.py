@@ -52,7 +52,7 @@ class _Metered(NodeTransformer):
             node.node = self._through("_sized", node.node, *arguments)
         return node
 
-    def _through(self, name: str, node: nodes.Expr, *arguments: nodes.Expr) -> nodes.Expr:
+    def _through(self, name: str, node: nodes.Node, *arguments: nodes.Expr) -> nodes.Expr:
         return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
 
@@ -66,7 +66,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         del self.globals["lipsum"], self.filters["random"]  # a prompt that varies would defeat every cache
         self.filters["_steps"] = pass_context(lambda _, items: self._metered(items))
         self.filters["_sized"] = pass_context(lambda _, *arguments: self._sized(*arguments))
-        self.concat = self._join  # type: ignore[method-assign, assignment]
+        self.concat = self._join  # type: ignore[method-assign]
         self._steps = 0
 
     def build(self, tree: nodes.Template, filename: str) -> Template:
@@ -95,7 +95,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         numbers = [abs(side) for side in (left, right) if isinstance(side, int)]
         if operator == "*" and numbers and max(numbers) * max(_size(left), _size(right)) > MAX_CHARACTERS:
             raise _too_large()
-        if any(number > 10**100 for number in numbers) or (operator == "**" and isinstance(right, int) and right > 1000):
+        if any(number > 10**100 for number in numbers) or (
+            operator == "**" and isinstance(right, int) and right > 1000
+        ):
             raise _too_large()
         _check_arguments(operator, left, [])
         return self._sized(super().call_binop(context, operator, left, right))

@@ -94,7 +94,7 @@ class _Load:
         with self.collecting():
             self.dotenv = environment.read_dotenv(sources, self.root / ".env")
             self.overlays = environment.overlays(self.dotenv, self.root / ".env")
-        self.overlays["(options)"] = overrides.settings
+        self.overlays["(options)"] = dict(overrides.settings)
         self.document = parse(Place(path))
         # With agents.yaml unreadable, the subagents' shape can still be checked, but not what they refer to.
         self.is_readable = False
@@ -103,7 +103,9 @@ class _Load:
         self.config, self.dropped = check(Config, self.document, self.faults, self.overlays)
         self.models = ["auto", *self.config.models, *overrides.extra_models, *self._dropped("models")]
         self.custom_tools = [*self.config.tools, *overrides.extra_tools, *self._dropped("tools")]
-        self.vars = {name: variable(value) if isinstance(value, str) else value for name, value in overrides.vars.items()}
+        self.vars = {
+            name: variable(value) if isinstance(value, str) else value for name, value in overrides.vars.items()
+        }
         # A model given as a flag or variable also wins over the lead's own key.
         overridden = any("model" in overlay for overlay in self.overlays.values())
         self.lead_model = self.config.model if overridden else self.config.agent.model or self.config.model
@@ -151,6 +153,7 @@ class _Load:
             warnings=tuple(sorted(set(self.faults))),
             own_paths=(*folders, STARTER / "workflows", *self.sources.files),
             env=MappingProxyType(self.dotenv | os.environ),
+            dotenv=self.dotenv,
             document=self.document,
         )
 

@@ -107,7 +107,9 @@ class Prompts:
                 parsed.template = self._sandbox.build(tree, str(start.path))
             except TemplateSyntaxError as error:
                 advice = "; put literal braces between {% raw %} and {% endraw %}"
-                raise start.find("", error.lineno - 1).error(f"Jinja: {error.message}".rstrip(".") + advice * ("expected" in str(error))) from None
+                raise start.find("", error.lineno - 1).error(
+                    f"Jinja: {error.message}".rstrip(".") + advice * ("expected" in str(error))
+                ) from None
             except (RecursionError, SyntaxError, MemoryError):
                 raise start.error("the template is nested too deeply; the limit is about 20 blocks") from None
             return parsed
@@ -116,7 +118,9 @@ class Prompts:
 
     def _check_callable(self, node: nodes.Node) -> None:
         if isinstance(node, nodes.Filter | nodes.Test):
-            kind, known = ("filter", self._sandbox.filters) if isinstance(node, nodes.Filter) else ("test", self._sandbox.tests)
+            kind, known = (
+                ("filter", self._sandbox.filters) if isinstance(node, nodes.Filter) else ("test", self._sandbox.tests)
+            )
             if node.name not in known:
                 raise TemplateSyntaxError(f'unknown {kind} "{node.name}"{suggest(node.name, known)}', node.lineno)
 

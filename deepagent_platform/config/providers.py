@@ -12,7 +12,7 @@ PROVIDERS = (
     *("local", "anthropic", "anthropic_bedrock", "azure_ai", "azure_openai", "baseten", "bedrock", "bedrock_converse"),
     *("cohere", "deepseek", "fireworks", "google_anthropic_vertex", "google_genai", "google_vertexai", "groq"),
     *("huggingface", "ibm", "litellm", "mistralai", "nvidia", "ollama", "openai", "openrouter", "perplexity"),
-    *("together", "upstage", "xai"),
+    *("together", "upstage", "xai", "bedrock_mantle_anthropic", "bedrock_mantle_openai", "langsmith", "meta"),
 )
 
 

@@ -12,7 +12,8 @@ from deepagent_platform.config.environment import expand
 from deepagent_platform.config.faults import Fault
 from deepagent_platform.config.schema import Config, Interpreter, Model, Temporal, ToolSource
 from deepagent_platform.config.workflows import Workflow
-from deepagent_platform.text import digest
+from deepagent_platform.errors import UsageError
+from deepagent_platform.text import digest, suggest
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Registry:
     own_paths: tuple[Path, ...]
     """The files and folders that the config is made of, which no agent may write."""
     env: Mapping[str, str] = field(repr=False)
+    dotenv: Mapping[str, str] = field(repr=False)
     document: Document = field(repr=False)
 
     @property
@@ -63,6 +65,11 @@ class Registry:
             return expand(self.config.models[reference], self.env, self.document, "models", reference)
         return Model(model=providers.auto(self.env)[0] if reference == "auto" else reference)
 
+    def workflow(self, name: str) -> Workflow:
+        if name not in self.workflows:
+            raise UsageError(f'unknown workflow "{name}"{suggest(name, self.workflows)}')
+        return self.workflows[name]
+
     def tool(self, name: str) -> ToolSource:
         return expand(self.config.tools[name], self.env, self.document, "tools", name)
 
@@ -78,7 +85,9 @@ class Registry:
             **{key: digest(value) for key, value in settings.items()},
             "the lead": self.lead.digest,
             **{
-                f"subagent {name}": digest([agent.digest, agent.description, agent.response_schema, agent.tags, agent.files])
+                f"subagent {name}": digest(
+                    [agent.digest, agent.description, agent.response_schema, agent.tags, agent.files]
+                )
                 for name, agent in self.subagents.items()
             },
             **{f"workflow {name}": digest(workflow.modules) for name, workflow in self.workflows.items()},

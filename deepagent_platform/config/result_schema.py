@@ -34,3 +34,16 @@ def explain(error: jsonschema_rs.ValidationError) -> str:
     where = "/".join(map(str, error.instance_path))
     message = error.message if len(error.message) < 300 else f"{error.message[:100]} … {error.message[-150:]}"
     return one_line(f"at /{where}: {message}" if where else message, 400)
+
+
+def nest(schema: Any, pointer: str) -> Any:
+    """A copy of a schema whose references still hold when it is put at `pointer` inside another."""
+    if isinstance(schema, list):
+        return [nest(item, pointer) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: f"#{pointer}{value[1:]}" if key == "$ref" and str(value).startswith("#") else nest(value, pointer)
+        for key, value in schema.items()
+        if key not in ("$schema", "$id")
+    }

@@ -90,13 +90,9 @@ def _locate(data: Any, error: ErrorDetails) -> KeyPath:
     """The error's path in the data; pydantic adds steps of its own for the branches of a union."""
     path: list[str | int] = []
     for step in error["loc"]:
-        if isinstance(data, dict) and step in data:
-            data = data[step]
-        elif isinstance(data, list) and isinstance(step, int):
-            data = data[step]
-        else:
-            continue
-        path.append(step)
+        if (isinstance(data, dict) and step in data) or (isinstance(data, list) and isinstance(step, int)):
+            data = _at(data, (step,))
+            path.append(step)
     return tuple(path)
 
 
@@ -134,10 +130,16 @@ def check(
         try:
             return model.model_validate(data), dropped
         except ValidationError as invalid:
-            errors = {_locate(data, error): error for error in invalid.errors() if error["loc"][-1:] != ("literal[False]",)}
+            errors = {
+                _locate(data, error): error for error in invalid.errors() if error["loc"][-1:] != ("literal[False]",)
+            }
         for path, error in sorted(errors.items(), key=lambda item: -len(item[0])):
             node, value = document.node(path), _at(data, path)
-            if error["type"] in ("string_type", "tuple_type") and isinstance(value, int | float) and error["input"] is value:
+            if (
+                error["type"] in ("string_type", "tuple_type")
+                and isinstance(value, int | float)
+                and error["input"] is value
+            ):
                 _at(data, path[:-1])[path[-1]] = node.typed if node and node.value == value else str(value)
                 continue
             is_echo = any(path == gone[: len(path)] for gone in dropped)

@@ -26,7 +26,11 @@ def _stamp(path: Path) -> Stamp | None:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    return (
+        (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino)
+        if stat.S_ISREG(status.st_mode)
+        else None
+    )
 
 
 class Sources:

@@ -17,7 +17,14 @@ from deepagent_platform.text import suggest, to_json
 
 HOST_MODULE = "deepagent"
 HOST_EXPORTS = ("readItems", "room", "reviewFiles", "reviewParts", "estimate", "incomplete")
-_TYPES: dict[str, Any] = {"string": str, "number": int | float, "integer": int, "boolean": bool, "array": list[Any], "object": dict[str, Any]}
+_TYPES: dict[str, Any] = {
+    "string": str,
+    "number": int | float,
+    "integer": int,
+    "boolean": bool,
+    "array": list[Any],
+    "object": dict[str, Any],
+}
 
 
 class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -72,7 +79,9 @@ class Workflow:
             try:
                 bound[name] = argument.default if given.get(name) is None else argument.accept(given[name])
             except (ValueError, msgspec.MsgspecError) as error:
-                raise UsageError(f'argument "{name}" of workflow {self.name} ({argument.description}): {error}') from None
+                raise UsageError(
+                    f'argument "{name}" of workflow {self.name} ({argument.description}): {error}'
+                ) from None
         return bound
 
 
@@ -135,7 +144,9 @@ class _Module:
             except msgspec.ValidationError as error:
                 raise self._place(value).error(f"in meta: {error}") from None
             except ValueError as error:
-                raise self._place(error.args[0]).error("meta is read without running it, so use literals only") from None
+                raise self._place(error.args[0]).error(
+                    "meta is read without running it, so use literals only"
+                ) from None
 
 
 class Workflows:

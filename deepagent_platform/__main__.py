@@ -1,0 +1,3 @@
+from deepagent_platform.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agent loop, the one dispatch path, and the session that ties a run together."""

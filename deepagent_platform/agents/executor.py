@@ -1,0 +1,51 @@
+"""Where the paid steps of a task run: its model calls and its Python and MCP tools.
+
+The loop around those steps always runs in the caller, so limits, approvals, the journal and the cache are the same
+for every executor.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from langchain_core.language_models import BaseChatModel
+
+from deepagent_platform.config.registry import Registry
+from deepagent_platform.events import Event, Replied
+from deepagent_platform.models.catalog import Profile
+from deepagent_platform.models.gateway import Gateway, Request
+from deepagent_platform.models.pacing import Brake, Clock
+from deepagent_platform.tools.base import Tool
+from deepagent_platform.tools.custom import CustomTools
+
+
+class Executor(Protocol):
+    async def profile(self, registry: Registry, model: str) -> Profile: ...
+
+    async def tools(self, registry: Registry, name: str) -> list[Tool]: ...
+
+    async def ask(self, registry: Registry, request: Request, clock: Clock, brake: Brake) -> Replied: ...
+
+    async def aclose(self) -> None: ...
+
+
+class LocalExecutor:
+    """In this process. A worker is this too, behind Temporal."""
+
+    def __init__(
+        self, emit: Callable[[Event], None], models: Mapping[str, BaseChatModel], tools: Mapping[str, Any]
+    ) -> None:
+        self.gateway = Gateway(emit, models)
+        self.custom = CustomTools(tools)
+
+    async def profile(self, registry: Registry, model: str) -> Profile:
+        return self.gateway.profile(registry, model)
+
+    async def tools(self, registry: Registry, name: str) -> list[Tool]:
+        return await self.custom.resolve(registry, name)
+
+    async def ask(self, registry: Registry, request: Request, clock: Clock, brake: Brake) -> Replied:
+        return await self.gateway.ask(registry, request, clock, brake)
+
+    async def aclose(self) -> None:
+        await self.custom.aclose()
+        await self.gateway.aclose()

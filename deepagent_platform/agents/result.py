@@ -1,0 +1,86 @@
+"""A task's typed result: the tool through which a model gives it, and the check."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from deepagent_platform.config import result_schema
+from deepagent_platform.events import SUBMIT, ToolCall
+from deepagent_platform.text import to_json
+
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+# Providers refuse these at the top of a tool's parameters.
+_NOT_AT_ROOT = {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}
+
+
+class WrongResult(Exception):
+    pass
+
+
+class Result:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._validator = result_schema.validator(schema)
+        self._is_text = schema.get("type") == "string"
+        self._is_wrapped = schema.get("type") != "object" or not _NOT_AT_ROOT.isdisjoint(schema)
+        offered: dict[str, Any] = {"properties": {}, **schema}
+        if self._is_wrapped:
+            offered = {
+                "type": "object",
+                "properties": {"value": result_schema.nest(schema, "/properties/value")},
+                "required": ["value"],
+            }
+        self.spec = {
+            "type": "function",
+            "function": {
+                "name": SUBMIT,
+                "description": "Give your final answer by calling this.",
+                "parameters": offered,
+            },
+        }
+
+    def from_calls(self, calls: list[ToolCall]) -> Any:
+        call = calls[0]
+        if call.error:
+            raise WrongResult(f"the arguments are not a JSON object: {call.error}")
+        if any(other.args != call.args for other in calls):
+            raise WrongResult("there are several different results; give one")
+        if self._is_wrapped and "value" not in call.args:
+            raise WrongResult('"value" is missing')
+        return self._checked(call.args["value"] if self._is_wrapped else call.args)
+
+    def from_text(self, text: str) -> Any:
+        fenced = _FENCED.findall(text)
+        for candidate in (text, *fenced[: len(fenced) == 1]):
+            try:
+                value = msgspec.json.decode(candidate)
+            except (msgspec.DecodeError, RecursionError):
+                continue
+            if (
+                self._is_wrapped
+                and isinstance(value, dict)
+                and [*value] == ["value"]
+                and not self._validator.is_valid(value)
+            ):
+                value = value["value"]
+            return self._checked(text if self._is_text and not isinstance(value, str) else value)
+        if self._is_text and text:
+            return self._checked(text)
+        raise WrongResult("the answer is not JSON" if text else "the answer is empty")
+
+    def _checked(self, value: Any) -> Any:
+        if not self._validator.is_valid(value):
+            errors = [error for error, _ in zip(self._validator.iter_errors(value), range(5), strict=False)]
+            raise WrongResult("; ".join(map(result_schema.explain, errors)))
+        return value
+
+
+def result_for(schema: Any) -> Result:
+    """Raises ValueError for an invalid schema."""
+    return _result_for(to_json(schema))
+
+
+@lru_cache(maxsize=256)
+def _result_for(schema: str) -> Result:
+    return Result(msgspec.json.decode(schema))

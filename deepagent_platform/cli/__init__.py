@@ -1,0 +1,46 @@
+"""The `deepagent` command. Each command imports what it needs when it runs, so that none pays for the others."""
+
+import gc
+import os
+import sys
+
+import click
+
+from deepagent_platform.cli import configuring, history, running, serving
+from deepagent_platform.cli.terminal import say
+from deepagent_platform.errors import DeepAgentError
+
+_COMMANDS = [
+    *(running.run, running.chat, running.workflow, running.review, running.resume),
+    *(history.runs, history.show, history.apply),
+    *(configuring.validate, configuring.render, configuring.schema, configuring.init),
+    *(serving.acp, serving.worker),
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="deepagent-platform")
+def deepagent() -> None:
+    """Run a team of agents that is described in YAML."""
+
+
+def main() -> None:
+    # Imports make a million objects that all stay; at the default threshold, collecting takes a third of start-up.
+    gc.set_threshold(200_000, 10, 100)
+    try:
+        code = deepagent.main(
+            [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]], "deepagent", standalone_mode=False
+        )
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = 130
+    except DeepAgentError as error:
+        say(str(error) if error.exit_code == 1 else f"error: {error}")
+        code = error.exit_code
+    except OSError as error:
+        say(f"error: {error}")
+        code = 3
+    gc.freeze()
+    sys.exit(code)

@@ -1,0 +1,95 @@
+"""The commands that work on the config. None needs a key, the network or a model."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from deepagent_platform.cli.options import PROMPTS, Flags, with_flags
+from deepagent_platform.cli.terminal import answer, answer_json, say
+from deepagent_platform.errors import UsageError
+from deepagent_platform.text import annotation, count, suggest, to_json
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--format", "form", type=click.Choice(["text", "json", "github"]), default="text")
+@with_flags(PROMPTS)
+def validate(flags: Flags, strict: bool, form: str) -> int:
+    """Report every fault in the config, its prompts and its workflows."""
+    from deepagent_platform.config.faults import ConfigError
+    from deepagent_platform.config.loader import Loader
+
+    checked = ""
+    try:
+        registry = Loader(flags.config, flags.overrides()).load()
+        faults = [*registry.warnings]
+        checked = f" in {count(len(registry.subagents), 'subagent')} and {count(len(registry.workflows), 'workflow')}"
+    except ConfigError as error:
+        faults = error.faults
+    errors = sum(fault.severity == "error" for fault in faults)
+    fails = bool(errors or (strict and faults))
+    if form == "json":
+        answer_json(to_json({"ok": not fails, "faults": [*map(asdict, faults)]}, 2))
+    for fault in faults if form != "json" else ():
+        answer(
+            str(fault)
+            if form == "text"
+            else annotation(fault.severity, fault.message, file=fault.file, line=fault.line, col=fault.column)
+        )
+    say(f"{count(errors, 'error')}, {count(len(faults) - errors, 'warning')}{checked}")
+    return int(fails)
+
+
+@click.command()
+@click.argument("name")
+@with_flags(PROMPTS)
+def render(flags: Flags, name: str) -> int:
+    """Print the exact prompt, tools and model of a subagent, or of "lead"."""
+    import asyncio
+
+    from deepagent_platform.agents.preview import preview
+
+    registry = flags.team().registry
+    if name != "lead" and name not in registry.subagents:
+        raise UsageError(f'unknown subagent "{name}"{suggest(name, ["lead", *registry.subagents])}')
+    model, tools, prompt = asyncio.run(preview(registry, name))
+    answer(f"model: {model}\ntools: {', '.join(tools) or 'none'}\n\n{prompt}")
+    return 0
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["agents", "subagent", "events", "reference"]), default="agents")
+def schema(kind: str) -> int:
+    """Print the JSON Schema of agents.yaml, of a subagent's file or of --json's events; or the reference page."""
+    import msgspec
+
+    from deepagent_platform.config.reference import json_schema, reference_page
+    from deepagent_platform.events import AnyEvent
+
+    if kind == "reference":
+        answer(reference_page())
+    else:
+        answer_json(to_json(msgspec.json.schema(AnyEvent) if kind == "events" else json_schema(kind), 2))
+    return 0
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False), default=".")
+def init(folder: Path) -> int:
+    """Copy the starter team into FOLDER. Files that exist are left alone."""
+    from deepagent_platform.config.sources import STARTER
+
+    parts = ("agents.yaml", "subagents/**/*.*", "prompts/**/*.*", "workflows/**/*.*", "schemas/*.json")
+    created = 0
+    for source in sorted(path for part in parts for path in STARTER.glob(part)):
+        target = folder / source.relative_to(STARTER)
+        if target.exists() or target.is_symlink() or (target.suffix == ".yaml" and target.with_suffix(".yml").exists()):
+            say(f"kept {target}")
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            file.write(source.read_bytes())
+        created += 1
+    say(f'created {count(created, "file")}; next: deepagent run "Say what is in this folder"')
+    return 0

@@ -1,0 +1,143 @@
+"""Runs a session from the terminal: progress, approvals, signals, the answer and the exit code."""
+
+import asyncio
+import gc
+import shlex
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import uvloop
+
+from deepagent_platform.cli.options import Flags, export_dotenv
+from deepagent_platform.cli.progress import Progress, progress_for
+from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say
+from deepagent_platform.outcome import Outcome
+from deepagent_platform.report.overview import summary
+from deepagent_platform.store.database import RunInfo
+from deepagent_platform.team import Kind, Team
+from deepagent_platform.text import as_text, count, printable, to_json
+
+if TYPE_CHECKING:
+    from deepagent_platform.agents.context import Approval
+    from deepagent_platform.agents.session import Session
+
+Action = Callable[["Session"], Coroutine[Any, Any, Outcome]]
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _asker(progress: Progress) -> Callable[["Approval"], Awaitable[bool]]:
+    always: set[str] = set()
+
+    async def ask(request: "Approval") -> bool:
+        if request.tool in always:
+            return True
+        from prompt_toolkit import PromptSession
+        from prompt_toolkit.output import create_output
+
+        with progress.suspended():
+            say(f"{request.agent} wants to call {request.tool}:")
+            for name, value in request.args.items():
+                say(f"  {name}: " + as_text(value).replace("\n", "\n    | "))
+            prompt: PromptSession[str] = PromptSession(output=create_output(sys.stderr), interrupt_exception=EOFError)
+            try:
+                reply = (
+                    (await prompt.prompt_async("Allow? [y]es, [n]o, [a]lways: ", handle_sigint=False)).strip().lower()
+                )
+            except EOFError:
+                signal.raise_signal(signal.SIGINT)
+                await asyncio.Event().wait()
+        always.update([request.tool] * (reply in ("a", "always")))
+        return reply in ("y", "yes", "a", "always")
+
+    return ask
+
+
+@asynccontextmanager
+async def opened(
+    flags: Flags, team: Team, run: Kind | RunInfo, **options: Any
+) -> "AsyncIterator[tuple[Session, Progress]]":
+    export_dotenv(team)
+    progress = progress_for(flags)
+    approver = _asker(progress) if is_interactive() else None
+    async with team.session(
+        run,
+        on_event=progress.on_event,
+        approver=approver,
+        allow=flags.allow,
+        cache=flags.cache,
+        watch=flags.watch,
+        **options,
+    ) as session:
+        gc.freeze()
+        yield session, progress
+
+
+async def perform(session: "Session", progress: Progress, action: Action) -> Outcome:
+    """Ctrl-C cancels the action, and nothing else."""
+    loop = asyncio.get_running_loop()
+    work = asyncio.create_task(action(session))
+    handled = [
+        number for number in _STOP_SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
+    ]
+    for number in handled:
+        loop.add_signal_handler(number, work.cancel)
+    try:
+        with progress.showing(session.state):
+            return await work
+    except asyncio.CancelledError:
+        if session.state.finish is None:
+            raise KeyboardInterrupt from None
+        return Outcome.of(session.id, session.state)
+    finally:
+        for number in handled:
+            loop.remove_signal_handler(number)
+
+
+def closing_words(flags: Flags, outcome: Outcome, resume: str | None = None) -> None:
+    where = f" --config {shlex.quote(str(flags.config))}" * (flags.config != Path("agents.yaml"))
+    if outcome.files:
+        say(
+            f"{count(len(outcome.files), 'virtual file')}; see and write the changes with: deepagent apply {outcome.id}{where}"
+        )
+    if not flags.quiet:
+        say(f"run {outcome.id}: {summary(outcome.totals)}")
+    if outcome.status != "done":
+        say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
+        say(f"go on with: {resume or f'deepagent resume {outcome.id}{where} {outcome.resume_flags}'.rstrip()}")
+
+
+def _present(flags: Flags, session: "Session", outcome: Outcome) -> bool:
+    """Print the answer. Returns whether findings fail the command."""
+    presentation = session.state.start.options["presentation"]
+    if not (form := presentation.get("review")):
+        if outcome.answer is not None and not flags.as_json:
+            (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
+        return False
+    from deepagent_platform.report.review import render, review_of
+
+    review = review_of(session.state)
+    text = render(review, form, session.state.start.workspace)
+    is_json = form in ("json", "sarif")
+    if presentation["output"]:
+        Path(presentation["output"]).write_text((text if is_json else printable(text)) + "\n", "utf-8")
+    elif not flags.as_json:
+        (answer_json if is_json else answer)(text)
+    return review.fails(presentation["fail_on"])
+
+
+def drive(flags: Flags, team: Team, run: Kind | RunInfo, action: Action, **options: Any) -> int:
+    async def main() -> int:
+        async with opened(flags, team, run, **options) as (session, progress):
+            if flags.as_json:
+                answer_json(to_json(session.state.start))
+                session.context.journal.listeners.append(lambda event: answer_json(to_json(event)))
+            outcome = await perform(session, progress, action)
+            fails = _present(flags, session, outcome)
+            closing_words(flags, outcome)
+            return {"done": int(fails), "interrupted": 130}.get(outcome.status, 3)
+
+    return uvloop.run(main())

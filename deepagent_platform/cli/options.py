@@ -1,0 +1,113 @@
+"""Options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from deepagent_platform.config.loader import Overrides
+    from deepagent_platform.team import Team
+
+Command = Callable[..., Any]
+_LIMITS = ("concurrency", "max_tasks", "max_tokens", "max_cost")
+
+
+def pairs(_: object, __: object, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    for pair in given:
+        if not pair.partition("=")[0] or "=" not in pair:
+            raise click.BadParameter(f'"{pair}" should read name=value')
+    return [(name, value) for name, _, value in (pair.partition("=") for pair in given)]
+
+
+@dataclass
+class Flags:
+    config: Path = Path("agents.yaml")
+    var: list[tuple[str, str]] = field(default_factory=list)
+    model: str | None = None
+    workspace: Path | None = None
+    concurrency: int | None = None
+    max_tasks: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    cache: bool = False
+    watch: bool = False
+    allow: tuple[str, ...] = ()
+    quiet: bool = False
+    as_json: bool = False
+
+    def overrides(self) -> "Overrides":
+        from deepagent_platform.config.loader import Overrides
+
+        limits = {key: getattr(self, key) for key in _LIMITS if getattr(self, key) is not None}
+        settings = {key: value for key, value in (("model", self.model), ("limits", limits)) if value}
+        return Overrides(settings, dict(self.var))
+
+    def team(self) -> "Team":
+        from deepagent_platform.team import Team
+
+        return Team(self.config, self.overrides(), self.workspace)
+
+
+def export_dotenv(team: "Team") -> None:
+    """Python tools, LangSmith and other providers' clients look in the process's environment."""
+    for name, value in team.registry.dotenv.items():
+        os.environ.setdefault(name, value)
+
+
+CONFIG = [
+    click.option(
+        "--config",
+        "-c",
+        type=click.Path(path_type=Path),
+        default="agents.yaml",
+        help="The config, or its folder.  [default: agents.yaml]",
+    )
+]
+PROMPTS = [
+    *CONFIG,
+    click.option("--var", multiple=True, callback=pairs, metavar="NAME=VALUE", help="Set a prompt variable."),
+    click.option("--model", "-m", help="Use this model for the lead, and for subagents that name none."),
+]
+WORKSPACE = click.option(
+    "--workspace",
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    help="The folder that agents see.  [default: this one]",
+)
+SESSION = [
+    *PROMPTS,
+    click.option("--concurrency", type=click.IntRange(1, 10_000), help="Override limits.concurrency."),
+    click.option("--max-tasks", type=click.IntRange(1), help="Override limits.max_tasks."),
+    click.option("--max-tokens", type=click.IntRange(1), help="Override limits.max_tokens."),
+    click.option("--max-cost", type=click.FloatRange(0, min_open=True), help="Override limits.max_cost (USD)."),
+    click.option("--cache", is_flag=True, help="Reuse earlier runs' tasks whose inputs are unchanged."),
+    click.option("--allow", multiple=True, metavar="TOOL", help='Let a tool under "approve" run without asking.'),
+]
+CHAT = [
+    *SESSION,
+    WORKSPACE,
+    click.option("--quiet", "-q", is_flag=True, help="Print only the answer, warnings and errors."),
+]
+RUN = [
+    *CHAT,
+    click.option("--watch", is_flag=True, help="Reload the config when its files change."),
+    click.option("--json", "as_json", is_flag=True, help="Print the run's events as JSON lines instead of the answer."),
+]
+
+
+def with_flags(options: list[Any]) -> Callable[[Command], Command]:
+    """Add shared options to a command, which gets them as its first argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**given: Any) -> Any:
+            shared = {key.name: given.pop(key.name) for key in fields(Flags) if key.name in given}
+            return command(Flags(**shared), **given)
+
+        return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), call)
+
+    return decorate

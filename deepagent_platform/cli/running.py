@@ -1,0 +1,157 @@
+"""The commands that run something."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deepagent_platform.cli.options import CHAT, RUN, Flags, pairs, with_flags
+from deepagent_platform.errors import UsageError
+from deepagent_platform.interpreter.process import Process
+
+_MAX_INPUT_BYTES = 128 * 2**20
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(data) > _MAX_INPUT_BYTES:
+        raise UsageError(f"standard input is past the limit of {_MAX_INPUT_BYTES:,} bytes")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"standard input is not UTF-8 text (line {data.count(10, 0, error.start) + 1})") from None
+
+
+@click.command()
+@click.argument("prompt")
+@with_flags(RUN)
+def run(flags: Flags, prompt: str) -> int:
+    """Give the lead a PROMPT; "-" reads it from standard input."""
+    prompt = _standard_input() if prompt == "-" else prompt
+    if not prompt.strip():
+        raise UsageError('the prompt is empty; say what the team should do, as in PROMPT="Review src"')
+    process = Process()
+    from deepagent_platform.cli.drive import drive
+
+    return drive(flags, flags.team(), "run", lambda session: session.ask(prompt), process=process)
+
+
+def _workflow(flags: Flags, name: str, args: dict[str, Any], presentation: dict[str, Any]) -> int:
+    process = Process()
+    from deepagent_platform.cli.drive import drive
+
+    team = flags.team()
+    team.registry.workflow(name).bind(args)
+    stdin = _standard_input() if args.get("input") == "-" else None
+    title = " ".join([name, *(f"{key}={value}" for key, value in args.items() if value)])
+    return drive(
+        flags,
+        team,
+        "workflow",
+        lambda session: session.workflow(name, args, stdin),
+        process=process,
+        title=title,
+        presentation=presentation,
+    )
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option(
+    "--arg",
+    "-a",
+    "given",
+    multiple=True,
+    callback=pairs,
+    metavar="NAME=VALUE",
+    help="An argument; repeat it for a list. input=- reads standard input.",
+)
+@with_flags(RUN)
+def workflow(flags: Flags, name: str | None, given: list[tuple[str, str]]) -> int:
+    """Run the saved workflow NAME, with no lead. Without NAME, list them."""
+    if name is None:
+        from deepagent_platform.cli.terminal import answer
+
+        for saved in flags.team().registry.workflows.values():
+            answer(f"{saved.name}: {saved.meta.description}")
+            for key, argument in saved.meta.args.items():
+                note = (
+                    " (required)"
+                    if argument.required
+                    else ""
+                    if argument.default in (None, [])
+                    else f" (default: {argument.default})"
+                )
+                answer(f"    {key:<12} {argument.description}{note}")
+        return 0
+    values: dict[str, list[str]] = {}
+    for key, value in given:
+        values.setdefault(key, []).append(value)
+    return _workflow(flags, name, {key: items[0] if len(items) == 1 else items for key, items in values.items()}, {})
+
+
+@click.command()
+@click.argument("paths", nargs=-1)
+@click.option(
+    "--base", metavar="REF", help="Review what changed since the merge base with REF, uncommitted work included."
+)
+@click.option(
+    "--format", "form", type=click.Choice(["terminal", "markdown", "json", "github", "sarif"]), default="terminal"
+)
+@click.option("--output", "-o", type=click.Path(path_type=Path, dir_okay=False), help="Write the report to this file.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["low", "medium", "high", "critical"], case_sensitive=False),
+    help="Exit 1 on a finding this severe, or worse.",
+)
+@click.option("--reviewer", "reviewers", multiple=True, help="Use only this subagent; repeat it for several.")
+@click.option("--verify/--no-verify", default=True, help="Have an independent verifier confirm each finding.")
+@click.option("--dry-run", is_flag=True, help="Show who would review what, and the cost. No model is called.")
+@with_flags(RUN)
+def review(flags: Flags, form: str, output: Path | None, fail_on: str | None, **args: Any) -> int:
+    """Send each file in PATHS to each matching reviewer."""
+    if args["base"] == "":
+        raise UsageError("--base is empty; name a branch or commit")
+    if output and not output.parent.is_dir():
+        raise UsageError(f"--output: no folder {output.parent}")
+    args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}
+    return _workflow(
+        flags, "review", args, {"review": form, "output": output and str(output.absolute()), "fail_on": fail_on}
+    )
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--retry-failed", is_flag=True, help="Also try again the tasks that failed for a lasting cause.")
+@with_flags(RUN)
+def resume(flags: Flags, run_id: str | None, retry_failed: bool) -> int:
+    """Go on with a run; by default the latest that is not done."""
+    process = Process()
+    from deepagent_platform.cli.drive import drive
+
+    team, stored = flags.team().reopened(run_id, unfinished=True)
+    return drive(flags, team, stored, lambda session: session.resume(), process=process, retry_failed=retry_failed)
+
+
+@click.command()
+@click.option(
+    "--continue",
+    "run_id",
+    is_flag=False,
+    flag_value="",
+    metavar="[RUN]",
+    help="Reopen a conversation; by default the latest chat.",
+)
+@with_flags(CHAT)
+def chat(flags: Flags, run_id: str | None) -> int:
+    """Talk with the lead, while the config reloads as you save it."""
+    from deepagent_platform.cli.repl import converse
+
+    flags.watch = True
+    if run_id is None:
+        return converse(flags, flags.team(), "chat")
+    team, stored = flags.team().reopened(run_id, kind="chat")
+    if stored.kind == "workflow":
+        raise UsageError(f'run {stored.id} is a workflow, which has no conversation; use "deepagent resume"')
+    return converse(flags, team, stored)

@@ -1,0 +1,36 @@
+"""All printing goes through here, so that text from models and files cannot control the terminal."""
+
+import os
+import re
+import sys
+
+from deepagent_platform.text import printable
+
+# JSON escapes the other control characters itself.
+_UNESCAPED = re.compile("[\x7f-\x9f]")
+
+
+def say(text: str) -> None:
+    """Progress, warnings and errors."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def answer(text: str, end: str = "\n") -> None:
+    _write(printable(text) + end)
+
+
+def answer_json(text: str) -> None:
+    _write(_UNESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
+
+
+def _write(text: str) -> None:
+    try:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A reader such as `head` has had enough, which is no reason to stop a paid run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def is_interactive() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()

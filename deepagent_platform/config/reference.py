@@ -1,0 +1,56 @@
+"""The JSON Schemas and the reference page, made from the models in `schema.py`."""
+
+from typing import Any
+
+from deepagent_platform.config.schema import Config, Subagent
+from deepagent_platform.text import to_json
+
+_KINDS = {"string": "text", "array": "list", "object": "mapping", "boolean": "true, false"}
+_INTRODUCTION = """# Config reference
+
+<!-- `make generate` writes this page from deepagent_platform/config/schema.py. -->
+
+Every key is optional unless marked. Unknown and duplicate keys are errors. Paths are relative to `agents.yaml`.
+A list of names may also be written as one comma string. [Describing a team](team.md) shows the keys in use.
+"""
+
+
+def json_schema(kind: str) -> dict[str, Any]:
+    model = Config if kind == "agents" else Subagent
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
+
+
+def _kind(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        options = schema["anyOf"]
+        is_names = [option.get("type") for option in options[:2]] == ["array", "string"]
+        return "list" if is_names else " or ".join(_kind(option) for option in options if option.get("type") != "null")
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        return f"[{name}](#{name.lower()})"
+    if "const" in schema or "enum" in schema:
+        return ", ".join(to_json(value).strip('"') for value in schema.get("enum") or [schema["const"]])
+    for key, word in (("items", "list of"), ("additionalProperties", "names to")):
+        if isinstance(schema.get(key), dict) and "$ref" in schema[key]:
+            return f"{word} {_kind(schema[key])}"
+    return _KINDS.get(schema["type"]) or str(schema["type"])
+
+
+def reference_page() -> str:
+    root = json_schema("agents")
+    lines = [_INTRODUCTION]
+    for section in (root, *root["$defs"].values()):
+        lines += [
+            f"## {section['title']}",
+            "",
+            section["description"],
+            "",
+            "| key | type | default | meaning |",
+            "| --- | --- | --- | --- |",
+        ]
+        for key, field in section["properties"].items():
+            default = "" if field.get("default") in (None, [], {}) else f"`{to_json(field['default'])}`"
+            default = "required" if key in section.get("required", ()) else default
+            lines.append(f"| `{key}` | {_kind(field)} | {default} | {' '.join(field['description'].split())} |")
+        lines.append("")
+    return "\n".join(lines).rstrip()

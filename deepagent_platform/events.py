@@ -1,0 +1,311 @@
+"""Everything that happens in a run. The store, the panel, `--json`, the report and editors all read this one stream.
+
+Stored events are the store's format: add fields with defaults, and migrate for any other change.
+"""
+
+import re
+import time
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+LEAD = "lead"
+SUBMIT = "submit_result"
+Effect = Literal["none", "read", "write", "external", "resumable"]
+Status = Literal["running", "done", "incomplete", "stopped", "interrupted"]
+
+
+class Usage(Struct):
+    """Tokens of one model call. `input` includes those read from and written to the provider's cache."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Totals(Struct):
+    """A run so far. `cost` is USD and leaves out `unpriced_tokens`."""
+
+    tasks: int = 0
+    failed: int = 0
+    cached: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+    unpriced_tokens: int = 0
+    saved_tokens: int = 0
+    saved_cost: float = 0.0
+
+
+class Todo(Struct):
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class ToolCall(Struct):
+    """A model's call of a tool. `error` is set if its arguments could not be read."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    error: str | None = None
+
+
+class Failure(Struct):
+    code: str
+    message: str
+
+
+class Read(Struct):
+    """A look at the workspace, with a fingerprint of what it showed."""
+
+    tool: str
+    args: dict[str, Any]
+    digest: str
+
+
+class Event(Struct, tag_field="type", tag=lambda name: re.sub(r"\B([A-Z])", r"_\1", name).lower(), kw_only=True):
+    at: float = field(default_factory=time.time)
+
+
+class RunStarted(Event):
+    """A run began, or a process took it up again. `config` holds a fingerprint of each part of the config."""
+
+    run: str
+    kind: Literal["run", "chat", "workflow"]
+    title: str
+    workspace: str
+    options: dict[str, Any]
+    config: dict[str, str]
+    resumed: bool = False
+
+
+class RunFinished(Event):
+    """A prompt or workflow ended. In a chat, more may follow."""
+
+    status: Status
+    answer: Any
+    reason: str
+    totals: Totals
+
+
+class Said(Event):
+    """A message to an agent: a person's prompt, or a note from the platform."""
+
+    agent: str
+    text: str
+    kind: Literal["prompt", "note", "recital", "repair", "reminder"] = "prompt"
+
+
+class Replied(Event):
+    """A model answered. `cost` is null for an unpriced model. Only a reply that is `done` joins the conversation."""
+
+    agent: str
+    model: str
+    text: str
+    calls: list[ToolCall]
+    usage: Usage
+    cost: float | None
+    stop: Literal["done", "truncated", "refused", "aside"] = "done"
+    native: dict[str, Any] | None = None
+
+
+class Summarized(Event):
+    """An agent's conversation, but for its last `kept` entries, was replaced by `text`."""
+
+    agent: str
+    text: str
+    kept: int
+
+
+class ToolStarted(Event):
+    """A call that has effects, or takes long, began. `agent` is `lead`, a task or a script."""
+
+    agent: str
+    call: str
+    name: str
+    args: dict[str, Any]
+
+
+class ToolFinished(Event):
+    """A tool call ended. `output` is text for a model, and any JSON for a script."""
+
+    agent: str
+    call: str
+    name: str
+    output: Any
+    ok: bool = True
+    effect: Effect = "none"
+    read: Read | None = None
+
+
+class TodosChanged(Event):
+    """An agent wrote its todo list."""
+
+    agent: str
+    todos: list[Todo]
+
+
+class RosterTold(Event):
+    """The lead was told of these subagents; null marks a removed one. `base` is the list in its system prompt."""
+
+    subagents: dict[str, str | None]
+    base: bool = False
+
+
+class FileRead(Event):
+    """An agent saw this version of a file."""
+
+    agent: str
+    path: str
+    digest: str
+
+
+class FileWritten(Event):
+    """An agent wrote a file. `base` is the fingerprint of the disk's version that it builds on; null for none."""
+
+    agent: str
+    path: str
+    content: str
+    base: str | None
+    on_disk: bool = False
+
+
+class InputGiven(Event):
+    """Standard input, which scripts read as the file `-`."""
+
+    text: str
+
+
+class ScriptStarted(Event):
+    """An eval or a saved workflow began. `call` is the lead's tool call that it answers."""
+
+    script: str
+    call: str
+    code: str
+    seed: int
+    workflow: str | None = None
+    by_person: bool = False
+    may_delegate: bool = True
+
+
+class ScriptStepped(Event):
+    """These calls of a script settled, in this order, with its clock at `at`."""
+
+    script: str
+    settled: list[str]
+
+
+class ScriptRewound(Event):
+    """A resume found that outcomes will change; `steps` is the part of the script's history that still holds."""
+
+    script: str
+    steps: list[ScriptStepped]
+
+
+class ScriptLogged(Event):
+    """A script called `console.log`."""
+
+    script: str
+    text: str
+
+
+class ScriptFinished(Event):
+    """A script ended. `failed` lists the tasks that it left failed, and `missing` what it said it could not do."""
+
+    script: str
+    output: str
+    error: Failure | None = None
+    tasks: int = 0
+    failed: list[str] = []
+    missing: list[str] = []
+
+
+class TaskQueued(Event):
+    """A task was asked for. `key` is its content and its occurrence within its script."""
+
+    task: str
+    script: str | None
+    key: str
+    subagent: str
+    label: str
+    phase: str
+    description: str
+    schema: Any = None
+
+
+class TaskRequeued(Event):
+    """An unfinished or failed task was taken up again."""
+
+    task: str
+
+
+class TaskStarted(Event):
+    """A task got a slot. `fingerprint` covers its subagent, model, description, schema and occurrence."""
+
+    task: str
+    fingerprint: str
+
+
+class TaskFinished(Event):
+    """A task settled. With a `fingerprint` it can be reused while its `reads` hold; `source` says it was."""
+
+    task: str
+    value: Any = None
+    error: Failure | None = None
+    definition: str = ""
+    fingerprint: str | None = None
+    reads: list[Read] = []
+    tokens: int = 0
+    cost: float = 0.0
+    source: str | None = None
+
+
+class Notice(Event):
+    """Something that a person should know."""
+
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+class Waiting(Event):
+    """A request waits before it is tried again. Not stored."""
+
+    model: str
+    seconds: float
+    reason: str
+
+
+class TextStreamed(Event):
+    """A piece of the lead's answer, ahead of its `replied` event. Not stored."""
+
+    text: str
+
+
+AnyEvent = (
+    RunStarted
+    | RunFinished
+    | Said
+    | Replied
+    | Summarized
+    | ToolStarted
+    | ToolFinished
+    | TodosChanged
+    | RosterTold
+    | FileRead
+    | FileWritten
+    | InputGiven
+    | ScriptStarted
+    | ScriptStepped
+    | ScriptRewound
+    | ScriptLogged
+    | ScriptFinished
+    | TaskQueued
+    | TaskRequeued
+    | TaskStarted
+    | TaskFinished
+    | Notice
+    | Waiting
+    | TextStreamed
+)
+Entry = Said | Replied | ToolFinished

@@ -1,0 +1,1 @@
+"""QuickJS inside WebAssembly, inside a child process. It knows nothing of agents."""

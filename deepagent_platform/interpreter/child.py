@@ -1,0 +1,69 @@
+"""The interpreter's process. It runs as a plain script, and imports nothing of ours so that it starts quickly.
+
+The binding enforces neither its memory limit nor, promptly, its time limit, so the kernel enforces both.
+The first line in is the memory limit. Each later one is a CPU allowance in seconds and a message for runtime.js.
+Each line out is `+` (more follows) or `.`, the CPU time used, and a report.
+"""
+
+import asyncio
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+OUT_OF_MEMORY, OUT_OF_STACK = 71, 72
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def _limit_memory(megabytes: int) -> None:
+    status = Path("/proc/self/status")
+    if status.exists():
+        used = int(status.read_text().partition("VmData:")[2].split()[0]) * 1024
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (megabytes + 8) * 2**20,) * 2)
+
+
+async def _serve(context: Any, channel: int) -> None:
+    receive = context.eval_handle("$receive")
+    with open(channel, "rb", closefd=False) as incoming, open(channel, "wb", closefd=False) as outgoing:
+        _limit_memory(int(incoming.readline()))
+        for line in incoming:
+            allowance, _, message = line.decode().partition(" ")
+            began = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, max(0.001, float(allowance)))
+            receive.call(message).dispose()
+            await context.eval_async("0")  # the binding runs pending promise jobs only here
+            report = "+"
+            while report[0] == "+":
+                report = context.eval("$report()")
+                outgoing.write(f"{report[0]}{time.process_time() - began:.6f} {report[1:]}\n".encode())
+                outgoing.flush()
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def main(channel: int, parent: int) -> None:
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    import quickjs_rs
+    import wasmtime
+
+    context = quickjs_rs.Runtime(memory_limit=None).new_context(timeout=1e9)
+    context.eval((Path(__file__).parent / "runtime.js").read_text())
+    try:
+        asyncio.run(_serve(context, channel))
+    except wasmtime.Trap as trap:
+        os._exit(OUT_OF_STACK if "call stack exhausted" in str(trap) else OUT_OF_MEMORY)
+    except (MemoryError, quickjs_rs.QuickJSError):
+        os._exit(OUT_OF_MEMORY)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,117 @@
+"""Our side of the interpreter: send it a script or some outcomes, and get back what the script then did."""
+
+import asyncio
+import re
+import signal
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from deepagent_platform.config.javascript import for_eval
+from deepagent_platform.config.schema import Interpreter
+from deepagent_platform.events import Failure
+from deepagent_platform.interpreter.child import OUT_OF_MEMORY, OUT_OF_STACK
+from deepagent_platform.interpreter.process import Process
+
+_PIECE = 1 << 20
+# JSON.stringify escapes only the halves of pairs that a slice has split, and those are not text.
+_LONE_SURROGATE = re.compile(rb"(\\\\)|\\ud[89a-f][0-9a-f]{2}")
+
+
+class Call(msgspec.Struct):
+    id: int
+    kind: Literal["task", "tool", "host"]
+    name: str
+    args: Any = None
+    phase: str | None = None
+
+
+class Ending(msgspec.Struct):
+    output: str = ""
+    error: Failure | None = None
+
+
+class Report(msgspec.Struct):
+    """`ending` is set once the script is over and none of its calls is open."""
+
+    calls: list[Call]
+    logs: list[str]
+    ending: Ending | None
+
+
+class Crashed(Exception):
+    """The process is gone, and its variables with it."""
+
+
+def mend(json: bytes) -> bytes:
+    return _LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", json) if rb"\ud" in json else json
+
+
+class Sandbox:
+    def __init__(self, limits: Interpreter, process: Process | None = None) -> None:
+        self.limits = limits
+        self.allowance = 0.0
+        """CPU seconds that the current script has left."""
+        self._process = process or Process()
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+
+    def close(self) -> int:
+        if self._streams:
+            self._streams[1].transport.abort()
+        return self._process.end()
+
+    async def start(self, code: str, *, seed: int, at: float, keep: str, limit: int | None, delegates: bool) -> Report:
+        """Begin a script. Its result is JSON without a `limit`; with one it is text, kept whole as `keep` if cut."""
+        body, declares = for_eval(code)
+        return await self._exchange(
+            op="start",
+            body=body,
+            declares=declares,
+            seed=seed,
+            now=at * 1000,
+            keep=keep,
+            limit=limit,
+            delegates=delegates,
+        )
+
+    async def settle(self, outcomes: Sequence[tuple[int, Failure | None, Any]], at: float) -> Report:
+        sent = []
+        for call, error, value in outcomes:
+            # In one piece, a large text would be held four times over on its way in.
+            starts = range(0, len(value), _PIECE) if isinstance(value, str) and len(value) > _PIECE else range(0)
+            for start in starts:
+                self.allowance += 0.05
+                await self._exchange(op="piece", text=value[start : start + _PIECE])
+            sent.append((call, error, None if starts else value, len(starts)))
+        return await self._exchange(op="settle", outcomes=sent, now=at * 1000)
+
+    async def _exchange(self, **message: Any) -> Report:
+        if self._streams is None:
+            self._streams = await asyncio.open_unix_connection(sock=self._process.socket.dup(), limit=1 << 32)
+            self._streams[1].write(b"%d\n" % self.limits.memory_mb)
+        reader, writer = self._streams
+        writer.write(b"%f %b\n" % (self.allowance, msgspec.json.encode(message)))
+        whole = Report([], [], None)
+        while True:
+            try:
+                line = await reader.readuntil(b"\n")
+                used, _, body = line[1:].partition(b" ")
+                report = msgspec.json.decode(mend(body), type=Report)
+            except (asyncio.IncompleteReadError, ConnectionError):
+                raise Crashed(self._cause(self.close())) from None
+            except (msgspec.DecodeError, RecursionError) as error:
+                self.close()
+                raise Crashed(f"the script sent something unreadable ({error})") from None
+            whole = Report(whole.calls + report.calls, whole.logs + report.logs, report.ending)
+            if line.startswith(b"."):
+                self.allowance -= float(used)
+                return whole
+
+    def _cause(self, status: int) -> str:
+        causes = {
+            -signal.SIGPROF: f"the script used more than interpreter.cpu_seconds ({self.limits.cpu_seconds:g} s)",
+            OUT_OF_MEMORY: f"the script used more than interpreter.memory_mb ({self.limits.memory_mb} MB)",
+            OUT_OF_STACK: "the script overflowed the stack; is a recursion endless?",
+        }
+        return causes.get(status, f"the interpreter ended unexpectedly (status {status})")

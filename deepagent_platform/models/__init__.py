@@ -1,0 +1,1 @@
+"""Chat models, and the one gateway through which they are called."""

@@ -1,0 +1,1 @@
+"""Stored runs and reviews, put into words and pages."""

@@ -1,0 +1,187 @@
+"""A stored run as one document, for `show` in all its forms."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from deepagent_platform import events as ev
+from deepagent_platform.store.database import RunInfo
+from deepagent_platform.store.state import RunState
+from deepagent_platform.text import as_text, count, one_line
+
+_SHOWN_FAILURES = 20
+
+
+class Step(msgspec.Struct):
+    """A message or a tool call in an agent's conversation."""
+
+    kind: str
+    text: str
+    args: Any = None
+    output: Any = None
+    ok: bool = True
+
+
+class TaskView(msgspec.Struct):
+    id: str
+    subagent: str
+    label: str
+    phase: str
+    description: str
+    schema: Any
+    queued: float
+    status: str = "queued"
+    started: float | None = None
+    finished: float | None = None
+    result: Any = None
+    error: ev.Failure | None = None
+    tokens: int = 0
+    cost: float | None = 0.0
+    steps: list[Step] = []
+
+
+class Spending(msgspec.Struct):
+    tasks: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+
+
+class Overview(msgspec.Struct):
+    run: RunInfo
+    answer: Any
+    reason: str
+    todos: list[ev.Todo]
+    phases: dict[str, dict[str, int]]
+    by_subagent: dict[str, Spending]
+    files: list[str]
+    scripts: list[dict[str, Any]]
+    lead: list[Step]
+    tasks: list[TaskView]
+
+
+def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
+    account.tokens += reply.usage.input + reply.usage.output
+    account.cost = None if reply.cost is None or account.cost is None else account.cost + reply.cost
+
+
+def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
+    state = RunState()
+    tasks: dict[str, TaskView] = {}
+    spending: dict[str, Spending] = {}
+    steps: dict[str, list[Step]] = {ev.LEAD: []}
+    calls: dict[tuple[str, str], Step] = {}
+    for event in events:
+        state.apply(event)
+        match event:
+            case ev.TaskQueued():
+                view = TaskView(
+                    event.task, event.subagent, event.label, event.phase, event.description, event.schema, event.at
+                )
+                tasks[view.id], steps[view.id] = view, view.steps
+                spending.setdefault(view.subagent, Spending()).tasks += 1
+            case ev.Said():
+                steps[event.agent].append(Step(event.kind, event.text))
+            case ev.Replied():
+                task = tasks.get(event.agent)
+                for account in filter(
+                    None, [task, spending.setdefault(task.subagent if task else "(lead)", Spending())]
+                ):
+                    _spend(account, event)
+                steps[event.agent] += [Step("reply", event.text)] * bool(event.text)
+                for call in event.calls:
+                    calls[event.agent, call.id] = Step("tool", call.name, call.args)
+                    steps[event.agent].append(calls[event.agent, call.id])
+            case ev.ToolFinished() if step := calls.pop((event.agent, event.call), None):
+                step.output, step.ok = event.output, event.ok
+    if run.status != "running":
+        state.abandon_tasks()
+    for name, view in tasks.items():
+        record = state.tasks[name]
+        view.status, view.started = record.status, record.started
+        if record.result:
+            view.finished, view.result, view.error = record.result.at, record.result.value, record.result.error
+    scripts = [
+        {"id": name, "workflow": script.start.workflow, "code": script.start.code, "result": script.result}
+        for name, script in state.scripts.items()
+    ]
+    run.totals = state.totals
+    answer, reason = (state.finish.answer, state.finish.reason) if state.finish else (None, "")
+    phases = {
+        name: {str(status): number for status, number in counts.items() if number}
+        for name, counts in state.phases.items()
+    }
+    return Overview(
+        run,
+        answer,
+        reason,
+        state.lead.todos,
+        phases,
+        spending,
+        [*state.virtual_files],
+        scripts,
+        steps[ev.LEAD],
+        [*tasks.values()],
+    )
+
+
+def money(cost: float | None) -> str:
+    return "unpriced" if cost is None else f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
+
+
+def cost_of(totals: ev.Totals) -> str:
+    if totals.unpriced_tokens and totals.cost:
+        return f"{money(totals.cost)} + {totals.unpriced_tokens:,} tokens unpriced"
+    return money(None if totals.unpriced_tokens else totals.cost)
+
+
+def summary(totals: ev.Totals) -> str:
+    line = (
+        f"{count(totals.tasks, 'task')}, {totals.failed:,} failed, {count(totals.tokens, 'token')}, {cost_of(totals)}"
+    )
+    if totals.cached:
+        line += f"; {totals.cached:,} cached, which saved {count(totals.saved_tokens, 'token')}"
+        line += f" and {money(totals.saved_cost)}" * bool(totals.saved_cost)
+    return line
+
+
+def todo_line(todo: ev.Todo) -> str:
+    mark = {"pending": " ", "in_progress": ">", "completed": "x"}[todo.status]
+    return f"[{mark}] {one_line(todo.content, 200)}"
+
+
+def counts_line(counts: Iterable[tuple[str, int]]) -> str:
+    order = ["done", "cached", "failed", "running", "queued", "unfinished"]
+    return ", ".join(
+        f"{number:,} {status}" for status, number in sorted(counts, key=lambda item: order.index(item[0])) if number
+    )
+
+
+def as_plain_text(view: Overview) -> str:
+    def task_line(task: TaskView) -> str:
+        return f"{task.id:<6} {task.status:<10} {task.subagent}: {task.label}"
+
+    def head(lines: list[str], most: int) -> list[str]:
+        return lines[:most] + [f"... and {len(lines) - most:,} more; --json and --html show all"] * (len(lines) > most)
+
+    failures = [
+        f"{task_line(task)}\n         [{task.error.code}] {one_line(task.error.message, 300)}"
+        for task in view.tasks
+        if task.error
+    ]
+    sections = {
+        "Plan": [*map(todo_line, view.todos)],
+        "Phases": head([f"{name}: {counts_line(counts.items())}" for name, counts in view.phases.items()], 50),
+        "Tasks": head([*map(task_line, view.tasks)], 50),
+        "Failures": head(failures, _SHOWN_FAILURES),
+        "Cost": [
+            f"{name}: {count(spent.tokens, 'token')}, {money(spent.cost)}" for name, spent in view.by_subagent.items()
+        ],
+        "Virtual files": view.files,
+        "Not finished": view.reason.splitlines(),
+        "Answer": [] if view.answer is None else as_text(view.answer, 2).splitlines(),
+    }
+    lines = [f"{view.run.id} ({view.run.status}): {view.run.title}", summary(view.run.totals)]
+    for title, body in sections.items():
+        lines += ["", title, *(f"  {line}" for line in body)] if body else []
+    return "\n".join(lines)

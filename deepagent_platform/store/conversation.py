@@ -1,0 +1,92 @@
+"""One agent's conversation, as its events leave it."""
+
+from dataclasses import dataclass, field
+
+from deepagent_platform.events import SUBMIT, Entry, Read, Replied, Said, Summarized, Todo, ToolCall, ToolFinished
+from deepagent_platform.text import as_text
+
+# Fewer than English has, so that code and Korean are not underestimated.
+BYTES_PER_TOKEN = 3
+
+
+def size_of(entry: Entry) -> int:
+    """Roughly, its tokens."""
+    if isinstance(entry, Replied):
+        text = entry.text + "".join(as_text(call.args) for call in entry.calls)
+    else:
+        text = entry.text if isinstance(entry, Said) else as_text(entry.output)
+    return (len(text) if text.isascii() else len(text.encode())) // BYTES_PER_TOKEN + 4
+
+
+@dataclass(slots=True)
+class Conversation:
+    """A script has one too, for the tool calls that it makes."""
+
+    entries: list[Entry] = field(default_factory=list)
+    prompt: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    """The last reply's calls, until all have results."""
+    results: dict[str, ToolFinished] = field(default_factory=dict)
+    started: set[str] = field(default_factory=set)
+    call_ids: set[str] = field(default_factory=set)
+    todos: list[Todo] = field(default_factory=list)
+    seen: dict[str, str] = field(default_factory=dict)
+    reads: list[Read] = field(default_factory=list)
+    has_effects: bool = False
+    last_text: str = ""
+    replies: int = 0
+    turns: int = 0
+    repairs: int = 0
+    reminded: bool = False
+    size: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def open_todos(self) -> list[Todo]:
+        return [todo for todo in self.todos if todo.status != "completed"]
+
+    def renew(self) -> None:
+        """Give it its turns and repairs back."""
+        self.turns = self.repairs = 0
+
+    def said(self, event: Said) -> None:
+        self._append(event)
+        self.repairs += event.kind == "repair"
+        self.reminded |= event.kind == "reminder"
+        if event.kind == "prompt":
+            self.prompt, self.last_text, self.reminded = event.text, "", False
+            self.renew()
+
+    def replied(self, event: Replied) -> None:
+        self.replies += 1
+        self.tokens += event.usage.input + event.usage.output
+        self.cost += event.cost or 0
+        if event.stop == "done":
+            self.size = event.usage.input or self.size
+            self._append(event)
+            self.turns += 1
+            self.calls, self.results = event.calls, {}
+            self.call_ids.update(call.id for call in event.calls)
+            self.last_text = event.text.strip() or self.last_text
+
+    def finished(self, event: ToolFinished) -> None:
+        self.results[event.call] = event
+        self.started.discard(event.call)
+        self.has_effects |= event.effect not in ("none", "read")
+        if event.read:
+            self.reads.append(event.read)
+        if self.calls and len(self.results) == len(self.calls):
+            for call in self.calls:
+                self._append(self.results[call.id])
+            self.repairs += any(call.name == SUBMIT for call in self.calls)
+            self.calls = []
+
+    def summarized(self, event: Summarized) -> None:
+        kept = self.entries[len(self.entries) - event.kept :]
+        self.entries = [Said(event.agent, event.text, "note"), *kept]
+        self.size = sum(map(size_of, self.entries))
+
+    def _append(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.size += size_of(entry)

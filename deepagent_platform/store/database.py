@@ -1,0 +1,235 @@
+"""The SQLite file in `.deepagent/`, which any number of processes share."""
+
+import fcntl
+import os
+import secrets
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, Self, TypeVar
+
+import msgspec
+
+from deepagent_platform.errors import StoreError, UsageError
+from deepagent_platform.events import AnyEvent, Event, FileWritten, RunStarted, Status, TaskFinished, Totals
+from deepagent_platform.text import digest
+
+FORMAT = 1
+E = TypeVar("E", bound=Event)
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(list[AnyEvent]).decode
+
+
+class RunInfo(msgspec.Struct):
+    """A stored run, as `deepagent runs` lists it."""
+
+    number: int
+    id: str
+    kind: str
+    title: str
+    status: Status
+    started: float
+    updated: float
+    totals: Totals
+
+
+class Store:
+    """Opens on first use; looking into a store that does not exist creates nothing."""
+
+    def __init__(self, root: Path) -> None:
+        self.folder = root / ".deepagent"
+        self.path = self.folder / "runs.db"
+        self._connection: sqlite3.Connection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._connection = self._connection or self._connect()
+            yield self._connection
+        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+            raise self._explain(error) from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._open() as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+
+    def _explain(self, error: Exception) -> StoreError:
+        code = getattr(error, "sqlite_errorname", "")
+        if isinstance(error, msgspec.DecodeError) or code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return StoreError(f"{self.path} is damaged ({error}). It was left as it is: restore it, or move it away")
+        advice = "free some disk space, or make the folder writable"
+        if code.startswith("SQLITE_BUSY"):
+            advice = "another program holds it locked"
+        return StoreError(f"cannot use {self.path}: {error}; {advice}. What was stored is kept")
+
+    def _connect(self) -> sqlite3.Connection:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        (self.folder / "locks").mkdir(exist_ok=True)
+        # SQLite does not wait for its lock when it changes the journal mode, so first users take turns here.
+        with open(self.folder / ".gitignore", "a") as ignore:
+            fcntl.flock(ignore, fcntl.LOCK_EX)
+            ignore.write("" if os.fstat(ignore.fileno()).st_size else "*\n")
+            if not self.path.exists():
+                self.path.touch(0o600)
+            database = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            try:
+                self._prepare(database)
+            except BaseException:
+                database.close()
+                raise
+        return database
+
+    def _prepare(self, database: sqlite3.Connection) -> None:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise StoreError(
+                f"{self.path} has format {version}, from a newer deepagent-platform; this one reads up to {FORMAT}. "
+                "Upgrade to use it"
+            )
+        if version == 0:
+            tables = (Path(__file__).parent / "schema.sql").read_text()
+            database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+            database.executescript(
+                f"BEGIN; {tables} INSERT INTO indexed VALUES (0); PRAGMA user_version = {FORMAT}; COMMIT"
+            )
+        database.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+
+    @staticmethod
+    def new_id() -> str:
+        return f"{time.strftime('%m%d-%H%M')}-{secrets.token_hex(3)}"
+
+    def lock(self, run_id: str) -> BinaryIO | None:
+        """Claim a run until the file is closed or the process dies. None if another holds it."""
+        with self._open():
+            file = open(self.folder / "locks" / run_id, "ab")  # noqa: SIM115
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file
+
+    def create(self, start: RunStarted) -> int:
+        with self._transaction() as database:
+            row = (start.run, start.kind, start.title, start.at, start.at, _encode(Totals()))
+            number = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, 'running', ?, ?, ?)", row).lastrowid
+            assert number
+            self.append(number, [start])
+        return number
+
+    def append(self, run: int, events: list[Event]) -> None:
+        data = _encode(events)
+        with self._open() as database:
+            database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data))
+
+    def summarize(self, run: int, title: str, status: Status, totals: Totals) -> None:
+        with self._open() as database:
+            row = (title, status, time.time(), _encode(totals), run)
+            database.execute("UPDATE runs SET title = ?, status = ?, updated = ?, totals = ? WHERE number = ?", row)
+
+    def events(self, run: int) -> Iterator[Event]:
+        query = "SELECT checksum, events FROM log WHERE run = ? ORDER BY id"
+        with self._open() as database, closing(database.execute(query, (run,))) as rows:
+            for checksum, data in rows:
+                yield from _checked(checksum, data)
+
+    def _latest_first(self, run: int, kind: type[E]) -> Iterator[E]:
+        """Events of one kind, without decoding the rows that have none."""
+        query = "SELECT checksum, events FROM log WHERE run = ? AND instr(events, ?) ORDER BY id DESC"
+        tag = b'{"type":' + _encode(kind.__struct_config__.tag)
+        with self._open() as database, closing(database.execute(query, (run, tag))) as rows:
+            for checksum, data in rows:
+                yield from (event for event in reversed(_checked(checksum, data)) if isinstance(event, kind))
+
+    def last_start(self, run: int) -> RunStarted:
+        for start in self._latest_first(run, RunStarted):
+            return start
+        raise self._explain(msgspec.DecodeError("a run has lost its first event"))
+
+    def has_virtual_files(self, run: int) -> bool:
+        return any(not file.on_disk for file in self._latest_first(run, FileWritten))
+
+    def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:
+        """The newest first. `where` is SQL of ours, never a user's."""
+        if not self.path.exists():
+            return []
+        with self._open() as database:
+            rows = database.execute(
+                f"SELECT * FROM runs WHERE {where} ORDER BY updated DESC LIMIT ?", (*parameters, limit)
+            )
+            runs = [RunInfo(*row[:-1], totals=msgspec.json.decode(row[-1], type=Totals)) for row in rows]  # type: ignore[misc]
+        for run in runs:
+            if run.status == "running" and (lock := self.lock(run.id)):
+                lock.close()
+                run.status = "interrupted"
+        return runs
+
+    def find(self, name: str | None, *, kind: str | None = None, unfinished: bool = False) -> RunInfo:
+        """The run whose id starts or ends with `name`; else the latest, of the `unfinished` if there are any."""
+        if name:
+            found = self.runs("substr(id, 1, length(?1)) = ?1 OR substr(id, -length(?1)) = ?1", name, limit=2)
+            if len(found) > 1:
+                raise UsageError(f'several runs match "{name}"; "deepagent runs" lists their whole ids')
+        else:
+            found = self.runs("status != 'done'", limit=1) if unfinished else []
+            found = found or self.runs("kind = coalesce(?, kind)", kind, limit=1)
+        if not found:
+            what = f'run "{name}"' if name else kind or "run"
+            raise UsageError(f'no {what} is stored in {self.folder}; "deepagent runs" lists what is')
+        return found[0]
+
+    def delete(self, runs: list[RunInfo]) -> int:
+        """Remove those that no process holds, and say how many."""
+        deleted = 0
+        for run in runs:
+            if lock := self.lock(run.id):
+                with lock, self._open() as database:
+                    deleted += database.execute("DELETE FROM runs WHERE number = ?", (run.number,)).rowcount
+                    os.unlink(lock.name)
+        if deleted:
+            with self._open() as database:
+                database.executescript("PRAGMA incremental_vacuum")
+        return deleted
+
+    def index_results(self) -> None:
+        """Bring the cache up to date with the log. Doing it here keeps it off the path of every task."""
+        rows: list[Any] = [()]
+        while rows:
+            with self._transaction() as database:
+                query = "SELECT * FROM log WHERE id > (SELECT log FROM indexed) ORDER BY id LIMIT 200"
+                rows = database.execute(query).fetchall()
+                for row_id, run, checksum, data in rows:
+                    results = [
+                        (event.fingerprint, digest(event.reads), run, _encode(event))
+                        for event in _checked(checksum, data)
+                        if isinstance(event, TaskFinished) and event.fingerprint
+                    ]
+                    database.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?)", results)
+                    database.execute("UPDATE indexed SET log = ?", (row_id,))
+
+    def results(self, fingerprint: str) -> list[tuple[str, TaskFinished]]:
+        """Earlier results of a task, with their runs: the newest for each of the last few states of its files."""
+        query = """SELECT runs.id, result, max(run) FROM cache JOIN runs ON number = run
+                   WHERE fingerprint = ? GROUP BY reads ORDER BY 3 DESC LIMIT 8"""
+        with self._open() as database:
+            rows = database.execute(query, (fingerprint,))
+            return [(run, msgspec.json.decode(result, type=TaskFinished)) for run, result, _ in rows]
+
+
+def _checked(checksum: int, data: bytes) -> list[AnyEvent]:
+    if zlib.crc32(data) != checksum:
+        raise msgspec.DecodeError("a checksum does not match")
+    return _decode(data)

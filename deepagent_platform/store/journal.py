@@ -1,0 +1,93 @@
+"""The one stream of a run: each event updates the state, reaches the listeners and is stored."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from deepagent_platform import events as ev
+from deepagent_platform.errors import StoreError, UsageError
+from deepagent_platform.store.database import RunInfo, Store
+from deepagent_platform.store.state import RunState
+
+Listener = Callable[[ev.Event], None]
+_LAZY_SECONDS = 0.05
+
+
+class Journal:
+    """Events emitted without an `await` between them are stored together or not at all."""
+
+    def __init__(self, store: Store, run: RunInfo | ev.RunStarted) -> None:
+        self.store = store
+        self.id = run.id if isinstance(run, RunInfo) else run.run
+        self.listeners: list[Listener] = []
+        lock = store.lock(self.id)
+        if lock is None:
+            raise UsageError(f"run {self.id} is going on in another process; wait for it, or stop that one")
+        self._lock = lock
+        try:
+            self._number = run.number if isinstance(run, RunInfo) else store.create(run)
+            self.state = RunState(store.events(self._number))
+        except BaseException:
+            lock.close()
+            raise
+        self.title = self.state.start.title
+        self._loop = asyncio.get_running_loop()
+        self._buffer: list[ev.Event] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._summarized = time.monotonic()
+
+    def emit(self, event: ev.Event) -> None:
+        if not isinstance(event, ev.Waiting | ev.TextStreamed):
+            self.state.apply(event)
+            self._buffer.append(event)
+            if self._timer is None:
+                self._timer = self._loop.call_later(_LAZY_SECONDS, self._tick)
+        for listener in self.listeners:
+            listener(event)
+
+    async def commit(self) -> None:
+        """Wait until all that was emitted is stored. Callers in one pass of the event loop share one write."""
+        if self._buffer:
+            if not self._waiters:
+                self._loop.call_soon(self._release)
+            self._waiters.append(waiter := self._loop.create_future())
+            await waiter
+
+    def flush(self, status: ev.Status | None = None) -> None:
+        """Store now. After a failure the events stay in the buffer, for the next try."""
+        if self._buffer:
+            self.store.append(self._number, self._buffer)
+            self._buffer = []
+            if status is None and time.monotonic() - self._summarized > 1:
+                status = "running" if self.state.finish is None else None
+        if status:
+            self._summarized = time.monotonic()
+            self.store.summarize(self._number, self.title, status, self.state.totals)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        try:
+            self.flush()
+        finally:
+            self._lock.close()
+
+    def _tick(self) -> None:
+        self._timer = None
+        self._release()
+
+    def _release(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        failure = None
+        try:
+            self.flush()
+        except StoreError as error:
+            failure = error
+        for waiter in waiters:
+            if waiter.done():
+                continue
+            if failure:
+                waiter.set_exception(failure)
+            else:
+                waiter.set_result(None)

@@ -1,0 +1,233 @@
+"""What a run's events add up to. The same fold serves a live run, a resume and `show`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from deepagent_platform import events as ev
+from deepagent_platform.store.conversation import Conversation
+
+TaskStatus = Literal["queued", "running", "done", "failed", "cached", "unfinished"]
+
+
+@dataclass(slots=True)
+class Task:
+    id: str
+    subagent: str
+    label: str
+    phase: str
+    script: str | None
+    key: str
+    occurrence: int
+    """How many tasks with the same content the run had before it."""
+    status: TaskStatus = "queued"
+    started: float | None = None
+    fingerprint: str | None = None
+    """Under which it first started."""
+    description: str = ""
+    """Held only until it starts."""
+    result: ev.TaskFinished | None = None
+    replaced: bool = False
+    """It failed, and its script then asked for the same again."""
+
+    @property
+    def content(self) -> str:
+        return self.key.partition(".")[0]
+
+
+@dataclass(slots=True)
+class Script:
+    start: ev.ScriptStarted
+    steps: list[ev.ScriptStepped] = field(default_factory=list)
+    tasks: dict[str, Task] = field(default_factory=dict)
+    failures: dict[str, list[Task]] = field(default_factory=dict)
+    result: ev.ScriptFinished | None = None
+
+    @property
+    def id(self) -> str:
+        return self.start.script
+
+
+class RunState:
+    start: ev.RunStarted
+
+    def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.finish: ev.RunFinished | None = None
+        self.totals = ev.Totals()
+        self.talks: dict[str, Conversation] = defaultdict(Conversation)
+        self.tasks: dict[str, Task] = {}
+        self.lead_tasks: dict[str, Task] = {}
+        self.running: dict[str, Task] = {}
+        self.phases: dict[str, Counter[TaskStatus]] = defaultdict(Counter)
+        self.paid_tasks = 0
+        self.scripts: dict[str, Script] = {}
+        self.turn_scripts: list[Script] = []
+        """The scripts since the last prompt."""
+        self.files: dict[str, ev.FileWritten] = {}
+        self.last_read: dict[str, str] = {}
+        self.input: str | None = None
+        self.base_roster: dict[str, str] | None = None
+        self.told_roster: dict[str, str] = {}
+        self._occurrences: Counter[str] = Counter()
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            ev.RunStarted: self._run_started,
+            ev.RunFinished: self._run_finished,
+            ev.Said: self._said,
+            ev.Replied: self._replied,
+            ev.Summarized: self._summarized,
+            ev.ToolStarted: lambda event: self.talks[event.agent].started.add(event.call),
+            ev.ToolFinished: lambda event: self.talks[event.agent].finished(event),
+            ev.TodosChanged: lambda event: setattr(self.talks[event.agent], "todos", event.todos),
+            ev.RosterTold: self._roster_told,
+            ev.FileRead: self._file_read,
+            ev.FileWritten: lambda event: self.files.update({event.path: event}),
+            ev.InputGiven: lambda event: setattr(self, "input", event.text),
+            ev.ScriptStarted: self._script_started,
+            ev.ScriptStepped: lambda event: self.scripts[event.script].steps.append(event),
+            ev.ScriptRewound: self._script_rewound,
+            ev.ScriptFinished: lambda event: setattr(self.scripts[event.script], "result", event),
+            ev.TaskQueued: self._task_queued,
+            ev.TaskRequeued: self._task_requeued,
+            ev.TaskStarted: self._task_started,
+            ev.TaskFinished: self._task_finished,
+        }
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        if handler := self._handlers.get(type(event)):
+            handler(event)
+
+    @property
+    def lead(self) -> Conversation:
+        return self.talks[ev.LEAD]
+
+    @property
+    def virtual_files(self) -> dict[str, ev.FileWritten]:
+        return {path: file for path, file in self.files.items() if not file.on_disk}
+
+    def left_failed(self) -> Script | None:
+        """The last script of this turn that dispatched tasks, if its work is not whole."""
+        for script in reversed(self.turn_scripts):
+            if script.result and (script.result.tasks or script.result.missing):
+                return script if script.result.failed or script.result.missing else None
+        return None
+
+    def abandon_tasks(self) -> None:
+        """Mark what was queued or running when a process ended."""
+        for task in self.tasks.values():
+            if task.status in ("queued", "running"):
+                self._move(task, "unfinished")
+
+    def _run_started(self, event: ev.RunStarted) -> None:
+        self.start = event
+        if self.finish and self.finish.status != "done":
+            self.finish = None
+        self.abandon_tasks()
+        self.lead.renew()
+
+    def _run_finished(self, event: ev.RunFinished) -> None:
+        self.finish = event
+        self.abandon_tasks()
+
+    def _said(self, event: ev.Said) -> None:
+        self.talks[event.agent].said(event)
+        if event.agent == ev.LEAD and event.kind == "prompt":
+            self.turn_scripts, self.finish = [], None
+
+    def _replied(self, event: ev.Replied) -> None:
+        self.talks[event.agent].replied(event)
+        tokens = event.usage.input + event.usage.output
+        self.totals.tokens += tokens
+        self.totals.cost += event.cost or 0
+        self.totals.unpriced_tokens += tokens * (event.cost is None)
+
+    def _summarized(self, event: ev.Summarized) -> None:
+        self.talks[event.agent].summarized(event)
+        if event.agent == ev.LEAD:
+            self.base_roster = None
+
+    def _roster_told(self, event: ev.RosterTold) -> None:
+        merged = event.subagents if event.base else self.told_roster | event.subagents
+        self.told_roster = {name: text for name, text in merged.items() if text is not None}
+        if event.base:
+            self.base_roster = self.told_roster
+
+    def _file_read(self, event: ev.FileRead) -> None:
+        self.talks[event.agent].seen[event.path] = self.last_read[event.path] = event.digest
+
+    def _script_started(self, event: ev.ScriptStarted) -> None:
+        self.scripts[event.script] = script = Script(event)
+        self.turn_scripts.append(script)
+
+    def _script_rewound(self, event: ev.ScriptRewound) -> None:
+        script = self.scripts[event.script]
+        script.steps, script.result = list(event.steps), None
+
+    def _task_queued(self, event: ev.TaskQueued) -> None:
+        task = Task(
+            event.task,
+            event.subagent,
+            event.label,
+            event.phase,
+            event.script,
+            event.key,
+            0,
+            description=event.description,
+        )
+        task.occurrence = self._occurrences[task.content]
+        self._occurrences[task.content] += 1
+        self.tasks[task.id] = task
+        self.phases[task.phase]["queued"] += 1
+        self.totals.tasks += 1
+        if event.script is None:
+            self.lead_tasks[task.key] = task
+        else:
+            script = self.scripts[event.script]
+            script.tasks[task.key] = task
+            if earlier := script.failures.get(task.content):
+                earlier.pop().replaced = True
+
+    def _task_requeued(self, event: ev.TaskRequeued) -> None:
+        task = self.tasks[event.task]
+        if task.result:
+            task.result, task.replaced = None, False
+            self.talks[task.id].renew()
+            if task.script and task in (failures := self.scripts[task.script].failures.get(task.content, [])):
+                failures.remove(task)
+        self._move(task, "queued")
+
+    def _task_started(self, event: ev.TaskStarted) -> None:
+        task = self.tasks[event.task]
+        if task.started is None:
+            self.paid_tasks += 1
+            self.talks[task.id].said(ev.Said(task.id, task.description))
+            task.fingerprint, task.description = event.fingerprint, ""
+        task.started = event.at
+        self._move(task, "running")
+
+    def _task_finished(self, event: ev.TaskFinished) -> None:
+        task = self.tasks[event.task]
+        task.result = event
+        self._move(task, "failed" if event.error else "cached" if event.source else "done")
+        if event.error is None:
+            self.talks.pop(task.id, None)
+            task.description = ""
+        elif task.script:
+            self.scripts[task.script].failures.setdefault(task.content, []).append(task)
+        if event.source:
+            self.totals.cached += 1
+            self.totals.saved_tokens += event.tokens
+            self.totals.saved_cost += event.cost
+
+    def _move(self, task: Task, status: TaskStatus) -> None:
+        counts = self.phases[task.phase]
+        counts[task.status] -= 1
+        counts[status] += 1
+        self.totals.failed += (status == "failed") - (task.status == "failed")
+        task.status = status
+        if status == "running":
+            self.running[task.id] = task
+        else:
+            self.running.pop(task.id, None)

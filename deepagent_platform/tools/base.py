@@ -1,0 +1,77 @@
+"""What a tool is."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from deepagent_platform.config import result_schema
+from deepagent_platform.events import Effect
+from deepagent_platform.models.pacing import Clock
+from deepagent_platform.text import as_text, suggest
+
+Args = dict[str, Any]
+TEXT = {"type": "string"}
+
+
+class ToolError(Exception):
+    """A call failed in a way that its caller, a model or a script, should hear about."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who calls: `lead`, a task or a script, and the id of this call."""
+
+    agent: str
+    call: str = ""
+    is_script: bool = False
+    clock: Clock = field(default_factory=Clock)
+
+
+@dataclass(eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[[Args, Caller], Awaitable[Any]] = field(repr=False)
+    """Returns JSON data, which a script gets as it is."""
+    effect: Effect = "none"
+    show: Callable[[Any, Args], str] = field(default=lambda value, _: as_text(value), repr=False)
+    """The result as a model gets it."""
+    gates: tuple[str, ...] | None = None
+    """The names under `approve` that cover it. Default: its own."""
+    reattaches: bool = False
+    """Calling it again under the same id picks up the first call instead of repeating it."""
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.description, "parameters": self.parameters},
+        }
+
+    @cached_property
+    def _validator(self) -> Any:
+        try:
+            return result_schema.validator(self.parameters)
+        except ValueError:
+            return result_schema.validator({"type": "object"})  # a server's schema; it checks for itself
+
+    def checked(self, args: Any) -> Args:
+        """Raises ToolError for arguments that do not fit."""
+        if not isinstance(args, dict):
+            raise ToolError(f"{self.name} takes one object, with {', '.join(self.parameters.get('properties', ()))}")
+        if self.effect != "external":
+            args = {key: value for key, value in args.items() if value is not None}
+            known = self.parameters.get("properties", args)
+            for key in args.keys() - known.keys():
+                raise ToolError(f'{self.name} has no argument "{key}"{suggest(key, known)}')
+        if not self._validator.is_valid(args):
+            raise ToolError(
+                f"wrong arguments for {self.name}: {result_schema.explain(next(self._validator.iter_errors(args)))}"
+            )
+        return dict(args)
+
+
+def parameters(*required: str, **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})

@@ -1,0 +1,172 @@
+"""What a review looks at: files, or what changed in them, cut into parts that fit a model."""
+
+import difflib
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from wcmatch import glob
+
+from deepagent_platform.config.registry import Definition
+from deepagent_platform.text import one_line
+from deepagent_platform.tools.base import ToolError
+from deepagent_platform.tools.files import lines_of, matcher, select
+from deepagent_platform.tools.workspace import NotText, Workspace, decode
+
+_CONTEXT_LINES = 12
+
+
+class BadRequest(ToolError):
+    """The paths or the base that the person gave cannot be used."""
+
+
+def _git(workspace: Workspace, *arguments: str) -> bytes:
+    # A repository under review must not get to run its own programs through git's settings.
+    command = ["git", "-c", "core.fsmonitor=false", "-c", "diff.relative=false", *arguments]
+    try:
+        done = subprocess.run(command, cwd=workspace.root, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    except OSError as error:
+        raise BadRequest(f"cannot run git: {error.strerror}") from None
+    if done.returncode:
+        cause = one_line(done.stderr.decode(errors="replace"), 200) or "no common commit; fetch more history"
+        raise BadRequest(f"git {arguments[0]}: {cause}")
+    return done.stdout
+
+
+def _changed(workspace: Workspace, base: str) -> dict[str, str | None]:
+    """Each changed path with the id of its old content: "" if it is new, and None if it was deleted."""
+    fork = _git(workspace, "merge-base", "--end-of-options", base, "HEAD").decode().strip()
+    listing = _git(
+        workspace,
+        "diff",
+        "--raw",
+        "-z",
+        "--no-abbrev",
+        "--find-renames",
+        "--relative",
+        "--ignore-submodules",
+        fork,
+        "--",
+    )
+    fields = iter(listing.decode(errors="replace").split("\0")[:-1])
+    changed: dict[str, str | None] = {}
+    for header in fields:
+        _, _, blob, _, status = header.split()
+        old = next(fields)
+        path = next(fields) if status[0] in "RC" else old
+        # The old text of a file that came from a denied path must not show in its diff.
+        changed[path] = None if status == "D" else "" if not blob.strip("0") or workspace.guard.denies(old) else blob
+    untracked = _git(workspace, "ls-files", "-z", "--others", "--exclude-standard").decode(errors="replace")
+    return changed | dict.fromkeys(untracked.split("\0")[:-1], "")
+
+
+def review_files(
+    workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
+) -> dict[str, Any]:
+    """Each file with its reviewers, and what is passed over, with the reason."""
+    try:
+        if base:
+            candidates = _changed(workspace, base)
+            if paths:
+                named = [workspace.guard.resolve(path) for path in paths]
+                chosen = {
+                    file
+                    for path, name in zip(paths, named, strict=True)
+                    if name not in candidates
+                    for file in select(workspace, path)
+                }
+                folders = tuple(f"{name}/".lstrip("/") for name in named)
+                candidates = {
+                    path: old for path, old in candidates.items() if path in chosen or f"{path}/".startswith(folders)
+                }
+        else:
+            candidates = {file: "" for path in paths or [""] for file in select(workspace, path)}
+    except ToolError as error:
+        raise BadRequest(str(error)) from None
+    globs = {agent.name: matcher(agent.files or ["**"], glob.MATCHBASE) for agent in reviewers}
+    plan: dict[str, Any] = {"files": [], "skipped": [], "unreadable": []}
+    for path, old in sorted(candidates.items()):
+        names = [name for name, pattern in globs.items() if pattern.match(path)]
+        reason = (
+            "deleted"
+            if old is None
+            else "denied"
+            if not workspace.guard.allows(path)
+            else None
+            if names
+            else "no reviewer matches"
+        )
+        try:
+            reason = reason or ("a folder" if os.path.isdir(workspace.full(path)) else None)
+            parts = [] if reason else review_parts(workspace, path, old or "", room)
+            reason = reason or (None if parts else "same content" if old else "empty")
+        except BadRequest:
+            raise
+        except NotText:
+            reason = "binary"
+        except ToolError as error:
+            if "is denied" not in str(error):
+                plan["unreadable"].append({"file": path, "reason": str(error)})
+                continue
+            reason = "denied"
+        if reason:
+            plan["skipped"].append({"file": path, "reason": reason})
+        else:
+            plan["files"].append(
+                {
+                    "path": path,
+                    "old": old,
+                    "reviewers": names,
+                    "parts": len(parts),
+                    "bytes": sum(len(part.encode()) for part in parts),
+                }
+            )
+    return plan
+
+
+@dataclass
+class _Row:
+    number: int | None
+    mark: str
+    text: str
+
+
+def _diff(old: list[str], new: list[str]) -> Iterator[_Row]:
+    for index, group in enumerate(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)):
+        if index:
+            yield _Row(None, "", "...")
+        for kind, old_start, old_end, start, end in group:
+            if kind != "equal":
+                yield from (_Row(None, "-", line) for line in old[old_start:old_end])
+            yield from (_Row(at + 1, " " if kind == "equal" else "+", new[at]) for at in range(start, end))
+
+
+def review_parts(workspace: Workspace, path: str, old: str, room: int) -> list[str]:
+    """A file's numbered lines, or its diff from the git object `old`, in parts of at most `room` bytes."""
+    lines = lines_of(workspace.read(path, None))
+    rows: Iterable[_Row] = (_Row(number, "", line) for number, line in enumerate(lines, 1))
+    if old:
+        try:
+            before = _git(workspace, "cat-file", "blob", old)
+            workspace.guard.check_content(path, before)
+            rows = _diff(lines_of(decode(before, path)), lines)
+        except BadRequest:
+            raise
+        except ToolError:
+            pass  # it was not text before, so all of it is new
+    width = max(40, room // 5)
+    parts: list[list[str]] = [[]]
+    size = 0
+    for row in rows:
+        for start in range(0, len(row.text) or 1, width):
+            shown = f"{row.mark}{row.number or ''}| {row.text[start : start + width]}"
+            if size + len(shown.encode()) > room and parts[-1]:
+                # The last lines are shown again, so that a fault at the cut is seen whole.
+                overlap = parts[-1][-5:] if len("".join(parts[-1][-5:]).encode()) < room // 10 else []
+                parts.append(overlap)
+                size = len("\n".join(overlap).encode())
+            parts[-1].append(shown)
+            size += len(shown.encode()) + 1
+    return ["\n".join(part) for part in parts if part]

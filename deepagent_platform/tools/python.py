@@ -1,0 +1,74 @@
+"""A user's Python functions and LangChain tools."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import secrets
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import Tool as SimpleTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import BaseModel
+
+from deepagent_platform.errors import describe
+from deepagent_platform.threads import in_thread
+from deepagent_platform.tools.base import Args, Caller, Tool, ToolError
+
+
+class Modules:
+    """Imports from beside one config under a package name of its own, so that two configs share no module."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._package = f"deepagent_tools_{secrets.token_hex(4)}"
+        self.stamps: dict[str, float] = {}
+
+    def load(self, reference: str) -> Any:
+        name, _, attribute = reference.partition(":")
+        module = self._import(name)
+        if module.__file__:
+            self.stamps.setdefault(module.__file__, Path(module.__file__).stat().st_mtime)
+        return getattr(module, attribute)
+
+    def _import(self, name: str) -> ModuleType:
+        importlib.invalidate_caches()
+        if importlib.machinery.PathFinder.find_spec(name.partition(".")[0], [str(self._root)]) is None:
+            return importlib.import_module(name)
+        if self._package not in sys.modules:
+            spec = importlib.machinery.ModuleSpec(self._package, None, is_package=True)
+            spec.submodule_search_locations = [str(self._root)]
+            sys.modules[self._package] = importlib.util.module_from_spec(spec)
+            # Last, so that the module can import its neighbours and none of them can shadow a library.
+            sys.path += {str(self._root)}.difference(sys.path)
+        return importlib.import_module(f"{self._package}.{name}")
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)
+
+
+def adapt(name: str, source: Any) -> Tool:
+    """Make a tool of a function, sync or async, or of a LangChain tool."""
+    if isinstance(source, BaseTool):
+        tool = source
+    else:
+        kind = "coroutine" if inspect.iscoroutinefunction(source) else "func"
+        tool = StructuredTool.from_function(name=name, description=inspect.getdoc(source) or name, **{kind: source})
+    is_async = (
+        tool.coroutine if isinstance(tool, StructuredTool | SimpleTool) else type(tool)._arun is not BaseTool._arun
+    )
+
+    async def run(args: Args, _: Caller) -> Any:
+        try:
+            value = await (tool.ainvoke(args) if is_async else in_thread(tool.invoke, args))
+            return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+        except Exception as error:  # the user's code
+            raise ToolError(describe(error)) from error
+
+    return Tool(name, tool.description, convert_to_openai_tool(tool)["function"]["parameters"], run, "external")

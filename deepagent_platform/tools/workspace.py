@@ -1,0 +1,217 @@
+"""The files that agents see: the disk below one folder, under the run's virtual files. Every route comes here."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from deepagent_platform.config.registry import Registry
+from deepagent_platform.events import FileRead, FileWritten
+from deepagent_platform.store.journal import Journal
+from deepagent_platform.text import digest
+from deepagent_platform.tools.base import ToolError
+from deepagent_platform.tools.guard import Guard
+
+MAX_FILE_BYTES = 128 * 2**20
+STANDARD_INPUT = "-"
+_UNDECODABLE = re.compile("[\udc80-\udcff]")
+_Ignores = tuple[tuple[int, GitIgnoreSpec], ...]
+
+
+class NotText(ToolError):
+    pass
+
+
+@lru_cache(maxsize=256)
+def _ignore_spec(text: str) -> GitIgnoreSpec:
+    lines = []
+    for line in text.splitlines():
+        try:
+            GitIgnoreSpec.from_lines([line])
+        except ValueError:
+            continue  # git passes over a pattern that it cannot read, too
+        lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)
+
+
+def _is_ignored(path: str, ignores: _Ignores) -> bool:
+    for start, spec in reversed(ignores):
+        if (verdict := spec.check_file(path[start:]).include) is not None:
+            return verdict
+    return False
+
+
+def read_disk(full: str, path: str) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        status = os.stat(full)
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolError(
+                f"{path or '.'} is {'a folder; use ls' if stat.S_ISDIR(status.st_mode) else 'no regular file'}"
+            )
+        if status.st_size > MAX_FILE_BYTES:
+            raise ToolError(f"{path} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        with open(full, "rb", buffering=0) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ToolError(f"cannot read {path}: {error.strerror}") from None
+
+
+def write_disk(full: Path, content: str) -> None:
+    """Replace a file in one step, keeping its permissions."""
+    full.parent.mkdir(parents=True, exist_ok=True)
+    partial = full.with_name(f".deepagent-{os.getpid()}.tmp")
+    try:
+        with open(partial, "xb") as file:
+            if full.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(full.stat().st_mode))
+            file.write(content.encode())
+        partial.replace(full)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "replace") -> str:
+    if b"\0" in data[:8192]:
+        raise NotText(f"{path} is binary (or UTF-16), not UTF-8 text")
+    try:
+        return data.decode(encoding, errors)
+    except UnicodeDecodeError as error:
+        raise NotText(
+            f"{path}:{data.count(10, 0, error.start) + 1}: this is not UTF-8; save the file as UTF-8"
+        ) from None
+
+
+class Workspace:
+    def __init__(self, root: Path, registry: Callable[[], Registry], journal: Journal | None = None) -> None:
+        self.root = os.path.realpath(root)
+        self._registry, self._journal = registry, journal
+        self._written = journal.state.files if journal else {}
+        self._guard = Guard(self.root, registry())
+
+    @property
+    def guard(self) -> Guard:
+        if self._guard.registry is not self._registry():
+            self._guard = Guard(self.root, self._registry())
+        return self._guard
+
+    def full(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def content(self, path: str) -> bytes | None:
+        """The bytes at a resolved path, if any."""
+        if (file := self._written.get(path)) and not file.on_disk:
+            return file.content.encode()
+        if path == STANDARD_INPUT and self._journal and self._journal.state.input is not None:
+            return self._journal.state.input.encode()
+        data = read_disk(self.full(path), path)
+        if data is not None:
+            self.guard.check_content(path, data)
+        return data
+
+    def read(self, given: str, agent: str | None, encoding: str = "utf-8-sig", errors: str = "replace") -> str:
+        """A file's text. The version that `agent` saw is noted, so that a later write cannot undo another's."""
+        path = self.guard.resolve(given)
+        if (data := self.content(path)) is None:
+            raise ToolError(f"no file {path} in the workspace")
+        if agent and self._journal:
+            self._journal.emit(FileRead(agent, path, digest(data)))
+        return decode(data, path, encoding, errors)
+
+    def write(self, given: str, content: str, agent: str) -> str:
+        assert self._journal
+        path, state = self.guard.resolve(given, writing=True), self._journal.state
+        if len(data := content.encode()) > MAX_FILE_BYTES:
+            raise ToolError(f"the content is past the limit of {MAX_FILE_BYTES:,} bytes")
+        before, earlier, seen = self.content(path), self._written.get(path), state.talks[agent].seen.get(path)
+        version = None if before is None else digest(before)
+        if before is None and any(
+            other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in self._written
+        ):
+            raise ToolError(f"cannot write {path}: a file and a folder would have the same name")
+        if before != data and (seen != version if seen and version else earlier is not None):
+            raise ToolError(f"{path} was changed by someone else; read it, then write again")
+        is_virtual = earlier is not None and not earlier.on_disk
+        on_disk = self._registry().config.workspace.write
+        if on_disk:
+            try:
+                write_disk(Path(self.full(path)), content)
+            except OSError as error:
+                raise ToolError(f"cannot write {path}: {error.strerror}") from None
+        base = earlier.base if earlier and is_virtual else state.last_read.get(path, version)
+        self._journal.emit(FileWritten(agent, path, content, base, on_disk))
+        self._journal.emit(FileRead(agent, path, digest(data)))
+        return path
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(self.full(path)) or any(other.startswith(f"{path}/") for other in list(self._written))
+
+    def is_file(self, path: str) -> bool:
+        return path in self._written or os.path.isfile(self.full(path))
+
+    def children(self, folder: str) -> list[str]:
+        """Paths of what a resolved folder holds; folders end in a slash."""
+        prefix = f"{folder}/" if folder else ""
+        names = {path for path, _ in self._scan(prefix, self._ignores_above(folder))}
+        for path in self._virtual_below(prefix):
+            name, slash, _ = path[len(prefix) :].partition("/")
+            names.add(prefix + name + slash)
+        return sorted(names)
+
+    def files(self, folder: str, depth: float = float("inf")) -> list[str]:
+        """Every file down to `depth` levels below a resolved folder, in order."""
+        prefix = f"{folder}/" if folder else ""
+        found = set(self._virtual_below(prefix))
+        pending = [(prefix, self._ignores_above(folder), 1)]
+        while pending:
+            prefix, ignores, level = pending.pop()
+            for path, inner in self._scan(prefix, ignores):
+                if not path.endswith("/"):
+                    found.add(path)
+                elif level < depth:
+                    pending.append((path, inner, level + 1))
+        return sorted(found)
+
+    def _virtual_below(self, prefix: str) -> Iterator[str]:
+        for path, file in self._written.copy().items():
+            if not file.on_disk and path.startswith(prefix) and not self.guard.denies(path):
+                yield path
+
+    def _with_ignore_file(self, prefix: str, ignores: _Ignores) -> _Ignores:
+        try:
+            data = read_disk(self.full(f"{prefix}.gitignore"), ".gitignore")
+        except ToolError:
+            return ignores
+        return (*ignores, (len(prefix), _ignore_spec(data.decode("utf-8-sig", "replace")))) if data else ignores
+
+    def _ignores_above(self, folder: str) -> _Ignores:
+        """The rules for a folder. One that is ignored itself but asked for by name is listed whole."""
+        ignores: _Ignores = ()
+        prefix = ""
+        for part in filter(None, folder.split("/")):
+            ignores = self._with_ignore_file(prefix, ignores)
+            prefix += f"{part}/"
+            if _is_ignored(prefix, ignores):
+                ignores = ()
+        return ignores
+
+    def _scan(self, prefix: str, ignores: _Ignores) -> Iterator[tuple[str, _Ignores]]:
+        guard = self.guard
+        try:
+            entries = [*os.scandir(self.full(prefix))]
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return
+        if any(entry.name == ".gitignore" for entry in entries):
+            ignores = self._with_ignore_file(prefix, ignores)
+        for entry in entries:
+            path = prefix + entry.name + "/" * entry.is_dir(follow_symlinks=False)
+            if not (path.endswith("/") or entry.is_file()) or guard.denies(path) or _is_ignored(path, ignores):
+                continue
+            if not _UNDECODABLE.search(path) and not (entry.is_symlink() and not guard.allows(path)):
+                yield path, ignores

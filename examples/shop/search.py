@@ -1,0 +1,3 @@
+def search_products(db, request):
+    term = request["q"]
+    return db.execute(f"SELECT name, price FROM products WHERE name LIKE '%{term}%'").fetchall()

@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=../schemas/subagent.schema.json
+description: Finds injection, access-control and secret-handling faults
+prompt_file: reviewer.md.j2
+vars:
+  focus: security faults
+  checks:
+    - outside input built into SQL, shell commands, paths or HTML
+    - missing permission checks
+    - secrets in code
+    - unsafe deserialization or weak cryptography
+tags: [reviewer]
+files: ["*.{py,js,jsx,mjs,ts,tsx,go,rs,java,kt,scala,rb,php,cs,c,h,cc,cpp,hpp,swift,sql,sh}"]
