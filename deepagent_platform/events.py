@@ -169,6 +169,8 @@ class FileWritten(Event):
     content: str
     base: str | None
     on_disk: bool = False
+    original: str | None = None
+    """At the run's first write to a file that exists, its text before."""
 
 
 class InputGiven(Event):

@@ -126,9 +126,8 @@ class Team:
         with self.store() as store:
             stored = store.find(run, kind=kind, unfinished=unfinished)
             start = store.last_start(stored.number)
-        overrides = Overrides(
-            merge(start.options["settings"], self.overrides.settings), {**start.options["vars"], **self.overrides.vars}
-        )
+        settings, variables = merge(start.options["settings"], self.overrides.settings), start.options["vars"]
+        overrides = replace(self.overrides, settings=settings, vars={**variables, **self.overrides.vars})
         return replace(self, overrides=overrides, workspace=self.workspace or Path(start.workspace)), stored
 
     @asynccontextmanager
@@ -261,7 +260,9 @@ def load(
         laid["model"] = model if isinstance(model, str) else _GIVEN
         chats |= {} if isinstance(model, str) else {_GIVEN: model}
     named = (
-        tools if isinstance(tools, Mapping) else {getattr(tool, "name", None) or getattr(tool, "__name__", "tool"): tool for tool in tools}
+        tools
+        if isinstance(tools, Mapping)
+        else {getattr(tool, "name", None) or getattr(tool, "__name__", "tool"): tool for tool in tools}
     )
     for name in set(named).intersection(RESERVED_TOOLS):
         raise UsageError(f'the tool name "{name}" is built in; rename it')

@@ -2,7 +2,7 @@ import { Job, badInput, itemsOf, role, shape, wholeOf } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
-  description: "Labels each item, then has that label's specialist act on it",
+  description: "Sorts items by label, then has that label's specialist act on each",
   args: {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },
@@ -29,7 +29,7 @@ const results = await job.each(await itemsOf(args), async (item) => {
   phase("Classify");
   const { label } = await classifier.ask(item.id, `${text}\n\nWhich label fits: ${labels.join(", ")}?`, shape({ label: { enum: labels } }));
   phase("Act");
-  return { id: item.id, label, result: await specialists.get(label).ask(item.id, `${text}\n\nThis item is labelled "${label}". ${args.action}`) };
+  return { id: item.id, label, result: await specialists.get(label).answer(item.id, `${text}\n\nThis item is labelled "${label}". ${args.action}`) };
 });
 
 const sections = labels.map((label) => {

@@ -1,12 +1,12 @@
 import { Job, itemsOf, role } from "./lib/work.js";
-import { quoted } from "./lib/text.js";
+import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
-  description: "Asks one question of every file or item, then summarizes",
+  description: "Reviews or checks each file or item for one question, then summarizes",
   args: {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },
-    question: { required: true, description: "What to find out about each item" },
+    question: { required: true, description: "The question to ask about one single item" },
     worker: { description: "The subagent that reads each item" },
     summarizer: { description: "The subagent that merges the answers" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
@@ -21,8 +21,10 @@ const items = await itemsOf(args);
 phase("Fan out");
 const answers = await job.eachPart(items, worker.room, async ({ id, text }) => ({
   id,
-  answer: await worker.ask(id, `${id}:\n${quoted(text)}\n\nAnswer for this one item, in at most three sentences: ${args.question}`),
+  answer: await worker.answer(id, `${id}:\n${quoted(text)}\n\nAnswer for this one item, in at most three sentences. Review it for: ${args.question}`),
 }));
 
 const summary = await job.merge(answers.map(({ id, answer }) => `${id}: ${answer}`), summarizer, args.question);
-await job.result(args.format, { summary, answers }, items.length ? summary : "The input has no items.");
+const details = list(answers.slice(0, 20).map(({ id, answer }) => `${inline(id)}: ${inline(answer)}`));
+const report = answers.length > 20 ? summary : `${summary}\n\n## By item\n\n${details}`;
+await job.result(args.format, { summary, answers }, items.length ? report : "The input has no items.");

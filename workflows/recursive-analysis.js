@@ -2,7 +2,7 @@ import { Job, itemsOf, role, shape, textOf } from "./lib/work.js";
 import { lastBytes, quoted, ranges } from "./lib/text.js";
 
 export const meta = {
-  description: "Answers a question about text far larger than a model's context",
+  description: "Answers a question about huge text or logs, too large for a model",
   args: {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     question: { required: true, description: "What to find out" },

@@ -47,7 +47,7 @@ class Context:
         self.journal, self.state, self.emit = journal, journal.state, journal.emit
         self.workspace = Workspace(Path(journal.state.start.workspace), lambda: self.registry, journal)
         self.file_tools = FileTools(self.workspace).by_name
-        self.brake = Brake(self._over_budget)
+        self.brake = Brake(lambda: journal.failure or self._over_budget())
         self.local = local
         self.executor: Executor = local
         self.approver: Approver | None = None

@@ -1,7 +1,6 @@
 """The one path of a task: resolve, journal, limits, run, check the result."""
 
 import asyncio
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from deepagent_platform.agents.context import Context, over_limit
 from deepagent_platform.agents.loop import Agent
 from deepagent_platform.agents.result import Result, result_for
 from deepagent_platform.agents.reuse import Reuse
+from deepagent_platform.agents.shortlist import paths_in
 from deepagent_platform.agents.todos import Todos
 from deepagent_platform.agents.toolcalls import call_tool
 from deepagent_platform.config.loader import GENERAL_PURPOSE
@@ -24,7 +24,6 @@ from deepagent_platform.tools.base import Caller, ToolError
 
 _KEYS = ("description", "subagentType", "responseSchema", "label")
 _PASSING = ("provider", "timeout", "declined")
-_PATH = re.compile(r"[\w./-]+\.\w+")
 
 
 @dataclass(slots=True)
@@ -91,7 +90,9 @@ class Dispatcher:
             return task
         name, label = f"t{len(state.tasks) + 1}", one_line(order.label or order.description, 80)
         context.emit(
-            TaskQueued(name, script.id if script else None, key, order.subagent, label, phase, order.description, order.schema)
+            TaskQueued(
+                name, script.id if script else None, key, order.subagent, label, phase, order.description, order.schema
+            )
         )
         return state.tasks[name]
 
@@ -179,8 +180,8 @@ class Dispatcher:
     async def _read_for(self, task: Task, order: Order, kit: Kit) -> str:
         context, pages = self._context, []
         room = kit.room - len(order.description)
-        for path in dict.fromkeys(_PATH.findall(order.description)) if "```" not in order.description else ():
-            if room > 0 and context.workspace.guard.allows(path) and context.workspace.is_file(path.lstrip("/")):
+        for path in paths_in(order.description, context.workspace) if "```" not in order.description else ():
+            if room > 0 and context.workspace.is_file(path):
                 read = await call_tool(
                     context, context.file_tools["read_file"], {"file_path": path}, Caller(task.id, path), room
                 )

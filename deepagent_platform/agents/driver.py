@@ -202,7 +202,8 @@ class Driver:
         del self._working[key]
         self._open_tasks -= key in self._orders
         if not work.cancelled():
-            self._error = self._error or work.exception()
+            error = work.exception()
+            self._error = self._error or error
             self._ready.append(key)
             self._wake.set()
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 from deepagent_platform.agents.capability import Capability, Kit
 from deepagent_platform.agents.context import Context
@@ -11,9 +10,9 @@ from deepagent_platform.agents.dispatch import Dispatcher
 from deepagent_platform.agents.host import camel
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.scripts import Scripts, workflow_code
+from deepagent_platform.agents.shortlist import call_schema, paths_in, shortlist
 from deepagent_platform.agents.todos import Todos
 from deepagent_platform.config.loader import GENERAL_PURPOSE
-from deepagent_platform.config.workflows import Workflow
 from deepagent_platform.store.state import Script
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, ToolError, parameters
 
@@ -36,27 +35,16 @@ def _evaluation(context: Context, scripts: Scripts, tools: list[Tool], *, delega
     return Capability([Tool("eval", "Run JavaScript.", parameters("code", code=TEXT), run, "resumable")], text)
 
 
-def _call_of(workflow: Workflow) -> dict[str, Any]:
-    needed = {name: {"type": argument.type} for name, argument in workflow.meta.args.items() if argument.required}
-    closed = {"additionalProperties": False}
-    return (
-        parameters("name", "args", name={"const": workflow.name}, args=parameters(*needed, **needed) | closed) | closed
-    )
-
-
 def _saved_workflows(context: Context, scripts: Scripts, *, small: bool) -> Capability:
     async def run(args: Args, caller: Caller) -> str:
         code = workflow_code(args["name"], args.get("args", {}))
         return await _outcome(scripts, scripts.record(caller.call, code, workflow=args["name"]))
 
-    workflows = context.registry.workflows.values()
+    workflows = [*context.registry.workflows.values()]
     schema = parameters("name", name=TEXT, args={"type": "object"})
     if small:
-        schema = {
-            "anyOf": [
-                _call_of(workflow) for workflow in workflows if any(arg.required for arg in workflow.meta.args.values())
-            ]
-        }
+        workflows = shortlist(context.state.lead.prompt, workflows)
+        schema = call_schema(workflows, paths_in(context.state.lead.prompt, context.workspace))
     tool = Tool("run_workflow", "Run a saved workflow.", schema, run, "resumable")
     return Capability([tool], instruction("workflows", workflows=workflows, small=small))
 

@@ -100,9 +100,7 @@ async def perform(session: "Session", progress: Progress, action: Action) -> Out
 def closing_words(flags: Flags, outcome: Outcome, resume: str | None = None) -> None:
     where = f" --config {shlex.quote(str(flags.config))}" * (flags.config != Path("agents.yaml"))
     if outcome.files:
-        say(
-            f"{count(len(outcome.files), 'virtual file')}; see and write the changes with: deepagent apply {outcome.id}{where}"
-        )
+        say(f"{count(len(outcome.files), 'virtual file')}; write with: deepagent apply {outcome.id}{where}")
     if not flags.quiet:
         say(f"run {outcome.id}: {summary(outcome.totals)}")
     if outcome.status != "done":

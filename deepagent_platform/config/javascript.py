@@ -8,8 +8,6 @@ from typing import Any
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-from deepagent_platform.text import to_json
-
 Edit = tuple[int, int, str]
 GLOBALS = frozenset(["task", "subagents", "tools", "workflow", "phase", "console"])
 _FUNCTIONS = ("function_declaration", "generator_function_declaration")
@@ -27,6 +25,13 @@ def text_of(node: Node | None) -> str:
 
 def _parts(node: Node) -> list[Node]:
     return [child for child in node.named_children if child.type not in ("comment", "empty_statement")]
+
+
+def _end(node: Node) -> int:
+    """Where its code ends. The parser sometimes counts a comment that follows as part of it."""
+    while node.children:
+        node = next(child for child in reversed(node.children) if child.type != "comment")
+    return node.end_byte
 
 
 def walk(node: Node, skip: tuple[str, ...] = ()) -> Iterator[Node]:
@@ -80,6 +85,7 @@ class Source:
         self.root = Parser(_language()).parse(self._bytes).root_node
         self.statements = _parts(self.root)
         self._edits: list[Edit] = []
+        self._prelude = self._epilogue = ""
 
     def position(self, node: Node) -> tuple[int, int]:
         line_start = self._bytes.rfind(b"\n", 0, node.start_byte) + 1
@@ -96,22 +102,26 @@ class Source:
         for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self._bytes[done:start], text.encode()]
             done = end
-        return b"".join([*pieces, self._bytes[done:]]).decode()
+        return self._prelude + b"".join([*pieces, self._bytes[done:]]).decode() + self._epilogue
 
-    def return_last_value(self, node: Node | None = None) -> None:
+    def return_last_value(self) -> None:
         """Make the last expression the result, also where it ends an `if` or a `try`."""
-        node = node or self.root
-        if node.type == "expression_statement":
-            self.insert(node.start_byte, "return ")
-        elif node is self.root and self._ends_in_object():
-            self.insert(self.statements[-1].start_byte, "return ")
+        # An assignment, because QuickJS records no line for an error inside a `return`.
+        self._prelude += "let $result; "
+        self._epilogue = "\n;return $result"
+        self._keep_value(self.statements[-1] if self._ends_in_object() else self.root, self._ends_in_object())
+
+    def _keep_value(self, node: Node, is_value: bool = False) -> None:
+        if is_value or node.type == "expression_statement":
+            self.insert(node.start_byte, "$result = (")
+            self.insert(_end(node if is_value else _parts(node)[0]), ")")
         elif node.type in ("program", "statement_block", "else_clause"):
             for last in [part for part in _parts(node) if part.type not in _FUNCTIONS][-1:]:
-                self.return_last_value(last)
+                self._keep_value(last)
         elif node.type in ("if_statement", "try_statement", "catch_clause"):
             for field in ("consequence", "alternative", "body", "handler"):
                 if branch := node.child_by_field_name(field):
-                    self.return_last_value(branch)
+                    self._keep_value(branch)
 
     def _ends_in_object(self) -> bool:
         last = self.statements[-1] if self.statements else None
@@ -129,10 +139,10 @@ class Source:
                 continue  # it may shadow one of ours for this script, but not replace it for later ones
             names += declared
             if node.type in _FUNCTIONS:
-                self.insert(0, f"globalThis[{to_json(declared[0])}] = {declared[0]}; ")
+                self._prelude += f"globalThis.{declared[0]} = {declared[0]}; "
             elif node.type == "class_declaration":
                 self.insert(node.start_byte, f"{declared[0]} = ")
-                self.insert(node.end_byte, ";")
+                self.insert(_end(node), ";")
             else:
                 self._assign(node)
         return names
@@ -142,8 +152,8 @@ class Source:
         declarators = _parts(declaration)
         for declarator in declarators:
             if declarator.child_by_field_name("value") is None and declaration.type == "lexical_declaration":
-                self.insert(declarator.end_byte, " = undefined")
-        self.insert(declarators[-1].end_byte, ")" if text_of(declaration).endswith(";") else ");")
+                self.insert(_end(declarator), " = undefined")
+        self.insert(_end(declarators[-1]), ")" if any(child.type == ";" for child in declaration.children) else ");")
 
 
 def for_eval(code: str) -> tuple[str, list[str]]:

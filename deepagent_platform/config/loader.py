@@ -43,6 +43,8 @@ class Overrides:
     vars: Mapping[str, Any] = field(default_factory=dict)
     extra_models: tuple[str, ...] = ()
     extra_tools: tuple[str, ...] = ()
+    servers: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Entries of `tools` from an editor. The lead gets them all, and they are never stored."""
 
 
 @dataclass
@@ -100,6 +102,9 @@ class _Load:
         self.is_readable = False
         with self.collecting():
             self.document, self.is_readable = parse(sources.read(path)), True
+        own = self.document.node(("tools",))
+        self.servers = {name: entry for name, entry in overrides.servers.items() if not (own and own.keys.get(name))}
+        self.overlays["(the editor)"] = {"tools": self.servers} if self.servers else {}
         self.config, self.dropped = check(Config, self.document, self.faults, self.overlays)
         self.models = ["auto", *self.config.models, *overrides.extra_models, *self._dropped("models")]
         self.custom_tools = [*self.config.tools, *overrides.extra_tools, *self._dropped("tools")]
@@ -123,12 +128,13 @@ class _Load:
     def registry(self) -> Registry:
         config = self.config
         self.check_top_level()
+        default_tools = (*FILE_TOOLS, *self.overrides.extra_tools)
         lead = Definition(
             name="lead",
             description="",
             prompt=self.prompt(config.agent, self.document, ("agent",)),
             model=self.lead_model,
-            tools=(*FILE_TOOLS, *self.overrides.extra_tools) if config.agent.tools is None else config.agent.tools,
+            tools=(*(default_tools if config.agent.tools is None else config.agent.tools), *self.servers),
             todos=config.agent.todos,
             max_turns=config.agent.max_turns or config.limits.max_turns,
         )

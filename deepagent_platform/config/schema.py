@@ -261,7 +261,7 @@ class Config(Section):
     limits: Limits = Field(default_factory=Limits)
     """Limits on a run."""
     executor: Executor = Field(default_factory=Executor)
-    """Where tasks run."""
+    """Where tasks' model and tool calls run."""
 
     @field_validator("interpreter", "subagents", mode="before")
     @classmethod

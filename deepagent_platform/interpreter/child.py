@@ -31,6 +31,16 @@ def _limit_memory(megabytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (used + (megabytes + 8) * 2**20,) * 2)
 
 
+async def _advance(context: Any) -> str:
+    """Run promise jobs. The binding does that only in `eval_async`, and at most 100,000 at a time."""
+    while True:
+        began = time.process_time()
+        await context.eval_async("0")
+        may_have_more = time.process_time() - began > 0.002
+        if report := context.eval(f"$report({int(may_have_more)})"):
+            return str(report)
+
+
 async def _serve(context: Any, channel: int) -> None:
     receive = context.eval_handle("$receive")
     with open(channel, "rb", closefd=False) as incoming, open(channel, "wb", closefd=False) as outgoing:
@@ -40,12 +50,13 @@ async def _serve(context: Any, channel: int) -> None:
             began = time.process_time()
             signal.setitimer(signal.ITIMER_PROF, max(0.001, float(allowance)))
             receive.call(message).dispose()
-            await context.eval_async("0")  # the binding runs pending promise jobs only here
-            report = "+"
-            while report[0] == "+":
-                report = context.eval("$report()")
+            report = await _advance(context)
+            while True:
                 outgoing.write(f"{report[0]}{time.process_time() - began:.6f} {report[1:]}\n".encode())
                 outgoing.flush()
+                if report[0] != "+":
+                    break
+                report = context.eval("$report()")
             signal.setitimer(signal.ITIMER_PROF, 0)
 
 

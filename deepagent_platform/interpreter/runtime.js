@@ -146,7 +146,8 @@
       now = message.now ?? now;
       operations[message.op](message);
     },
-    $report() {
+    $report(mayHaveJobs) {
+      if (mayHaveJobs && !waiting.size && !ending) return "";
       const calls = [];
       for (let size = 0; sent < outbox.length && size < BATCH_CHARACTERS; outbox[sent++] = null) {
         calls.push(outbox[sent]);

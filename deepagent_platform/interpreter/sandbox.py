@@ -103,6 +103,9 @@ class Sandbox:
             except (msgspec.DecodeError, RecursionError) as error:
                 self.close()
                 raise Crashed(f"the script sent something unreadable ({error})") from None
+            if report.ending and report.ending.error and "InternalError: out of memory" in report.ending.error.message:
+                self.close()  # its variables still fill the memory
+                raise Crashed(self._cause(OUT_OF_MEMORY))
             whole = Report(whole.calls + report.calls, whole.logs + report.logs, report.ending)
             if line.startswith(b"."):
                 self.allowance -= float(used)

@@ -12,9 +12,9 @@ from deepagent_platform.errors import DeepAgentError, TaskError
 class Brake:
     """Once pulled, nothing new starts. What is in flight finishes and is kept."""
 
-    def __init__(self, over_budget: Callable[[], DeepAgentError | None] = lambda: None) -> None:
+    def __init__(self, must_stop: Callable[[], DeepAgentError | None] = lambda: None) -> None:
         self.reason: DeepAgentError | None = None
-        self._over_budget = over_budget
+        self._must_stop = must_stop
         self._pulled = asyncio.Event()
 
     def pull(self, reason: DeepAgentError) -> DeepAgentError:
@@ -28,7 +28,7 @@ class Brake:
         self._pulled.clear()
 
     def check(self) -> None:
-        if reason := self.reason or self._over_budget():
+        if reason := self.reason or self._must_stop():
             raise self.pull(reason).with_traceback(None)
 
     async def sleep(self, seconds: float) -> None:

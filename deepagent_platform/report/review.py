@@ -75,7 +75,9 @@ def review_of(state: RunState) -> Review:
 def _cut_short(state: RunState) -> Review:
     """The script did not get to its report, so say from the journal how far it came."""
     results = [result for script in state.scripts for result in state.talks[script].results.values()]
-    files: list[dict[str, Any]] = next((result.output["files"] for result in results if result.name == "reviewFiles" and result.ok), [])
+    files: list[dict[str, Any]] = next(
+        (result.output["files"] for result in results if result.name == "reviewFiles" and result.ok), []
+    )
     done = Counter(
         task.label for task in state.tasks.values() if task.phase == "Review" and task.status in ("done", "cached")
     )
@@ -103,7 +105,8 @@ def _by(finding: Finding) -> str:
 
 def _plan(plan: Plan) -> str:
     lines = [f"{one_line(file, 500)}: {', '.join(reviewers)}" for file, reviewers in plan.files.items()]
-    total = f"{count(len(plan.files), 'file')}, {count(plan.tasks, 'task')}, about {count(plan.tokens, 'token')}, {money(plan.cost)}"
+    total = f"{count(len(plan.files), 'file')}, {count(plan.tasks, 'task')}"
+    total += f", about {count(plan.tokens, 'token')}, {money(plan.cost)}"
     return "\n".join(
         [*lines, f"{total} (one model call a task; verification and further reading come on top)", *plan.exceeds]
     )

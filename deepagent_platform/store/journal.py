@@ -20,6 +20,8 @@ class Journal:
         self.store = store
         self.id = run.id if isinstance(run, RunInfo) else run.run
         self.listeners: list[Listener] = []
+        self.failure: StoreError | None = None
+        """Why the last write failed, if it did."""
         lock = store.lock(self.id)
         if lock is None:
             raise UsageError(f"run {self.id} is going on in another process; wait for it, or stop that one")
@@ -79,11 +81,11 @@ class Journal:
 
     def _release(self) -> None:
         waiters, self._waiters = self._waiters, []
-        failure = None
+        failure = self.failure = None
         try:
             self.flush()
         except StoreError as error:
-            failure = error
+            failure = self.failure = error
         for waiter in waiters:
             if waiter.done():
                 continue

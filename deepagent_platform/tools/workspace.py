@@ -89,7 +89,7 @@ def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "r
 
 
 class Workspace:
-    def __init__(self, root: Path, registry: Callable[[], Registry], journal: Journal | None = None) -> None:
+    def __init__(self, root: Path | str, registry: Callable[[], Registry], journal: Journal | None = None) -> None:
         self.root = os.path.realpath(root)
         self._registry, self._journal = registry, journal
         self._written = journal.state.files if journal else {}
@@ -145,7 +145,8 @@ class Workspace:
             except OSError as error:
                 raise ToolError(f"cannot write {path}: {error.strerror}") from None
         base = earlier.base if earlier and is_virtual else state.last_read.get(path, version)
-        self._journal.emit(FileWritten(agent, path, content, base, on_disk))
+        original = None if earlier or before is None else before.decode(errors="replace")
+        self._journal.emit(FileWritten(agent, path, content, base, on_disk, original))
         self._journal.emit(FileRead(agent, path, digest(data)))
         return path
 

@@ -9,7 +9,7 @@ export const shape = (properties) => ({ type: "object", properties, required: Ob
 
 /**
  * The subagent that was asked for, else the usual one, else general-purpose. `room` is the bytes of input that fit
- * beside `instructions`, and `ask` gives it a task.
+ * beside `instructions`, `ask` gives it a task, and `answer` one whose result is a short text.
  */
 export async function role(chosen, usual, ...instructions) {
   const name = chosen ?? ((await subagents()).some((agent) => agent.name === usual) ? usual : "general-purpose");
@@ -20,7 +20,12 @@ export async function role(chosen, usual, ...instructions) {
   // A small model rambles unless its grammar ends the text.
   const text = (maxLength = 300) => (small ? { type: "string", maxLength } : { type: "string" });
   const listOf = (items) => (small ? { type: "array", items, maxItems: 3 } : { type: "array", items });
-  return { name, room: left, small, concurrency, ask, text, listOf };
+  const answer = async (label, description, most = 400) => {
+    if (!small) return ask(label, description);
+    const { answer } = await ask(label, description, shape({ answer: { ...text(most), minLength: 1 } }));
+    return answer.length < most ? answer : `${answer} [cut]`;
+  };
+  return { name, room: left, concurrency, ask, answer, text, listOf };
 }
 
 export async function itemsOf({ input, as }) {
@@ -88,9 +93,9 @@ export class Job {
         groups.at(-1).size += size;
       }
       const isLast = groups.length === 1;
-      const order = isLast ? "Answer from these notes alone, briefly, and name the sources" : "Condense these notes to at most a quarter, keeping every source, number and fact that bears on this";
+      const order = isLast ? "Summarize these notes in a few sentences, the most important findings first, each with its source. They are to answer this" : "Condense these notes to at most a quarter, keeping every source, number and fact that bears on this";
       phase(`Merge ${level}`);
-      const merged = await this.each(groups, (group) => agent.ask(group.id, `${quoted(group.notes.join("\n\n"))}\n\n${order}: ${question}`));
+      const merged = await this.each(groups, (group) => agent.answer(group.id, `${quoted(group.notes.join("\n\n"))}\n\n${order}: ${question}`, isLast ? 1200 : 600));
       if (isLast) return merged[0] ?? notes.join("\n\n");
       if (merged.join("").length >= notes.join("").length) throw new Error(`${agent.name} does not shorten the notes, so they cannot be merged`);
       notes = merged;

@@ -1,0 +1,1 @@
+"""Runs the paid steps of tasks on workers, through Temporal."""

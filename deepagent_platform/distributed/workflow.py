@@ -1,0 +1,25 @@
+"""One Temporal workflow for each step, so that no history grows with the run and a step's id finds its result."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+ACTIVITY = "deepagent-step"
+HEARTBEAT = timedelta(seconds=8)
+
+
+@workflow.defn(name="deepagent-step", sandboxed=False)
+class StepWorkflow:
+    @workflow.run
+    async def run(self, step: bytes, may_repeat: bool) -> bytes:
+        done: bytes = await workflow.execute_activity(
+            ACTIVITY,
+            step,
+            result_type=bytes,
+            # The task's own clock runs on the worker, where it can stand still during a rate limit.
+            start_to_close_timeout=timedelta(days=1),
+            heartbeat_timeout=HEARTBEAT,
+            retry_policy=RetryPolicy(maximum_attempts=10 if may_repeat else 1, maximum_interval=timedelta(seconds=1)),
+        )
+        return done

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from tests import temporal as temporal_server
+from tests.project import Project, forget_provider_settings, lead
+from tests.scripted import Server
+
+forget_provider_settings()
+
+
+@pytest.fixture
+def server():
+    with Server(lead()) as running:
+        yield running
+
+
+@pytest.fixture
+def protocol():
+    return "chat"
+
+
+@pytest.fixture
+def project(tmp_path, server, protocol):
+    made = Project(tmp_path / "project", server, protocol)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def starter(project):
+    """A project with the starter team."""
+    (project.root / "subagents/worker.yaml").unlink()
+    project.configure(vars={"project": "this project"})
+    project.cli("init")
+    return project
+
+
+def needs(found, what):
+    if not found and os.environ.get("CI"):
+        pytest.fail(f"{what} is missing, and CI skips nothing")
+    if not found:
+        pytest.skip(f"{what} is missing; .ci/run shows how to install it")
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    needs(temporal_server.PROGRAM, "the temporal program")
+    with temporal_server.Temporal() as running:
+        yield running

@@ -1,0 +1,115 @@
+import base64
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.project import Project, wait_for
+from tests.scripted import after, call
+from tests.temporal import Temporal, free_port, start_worker
+
+TASKS = int(os.environ.get("WORKER_TASKS", 120))
+SUM = "(await Promise.all([...Array(%d).keys()].map((n) => task({description: `${n}`})))).reduce((a, b) => a + +b, 0)"
+
+
+@pytest.fixture
+def remote(project, temporal):
+    temporal.serve(project)
+    return project
+
+
+def test_a_run_survives_a_killed_worker_and_a_restarted_server(project, server, temporal, tmp_path):
+    server.brain = lambda request: after(0.2, request.prompt)
+    project.save_workflow(SUM % TASKS)
+    own = Temporal(tmp_path / "temporal.db")
+    own.serve(project)
+    with own:
+        workers = [start_worker(project, "--concurrency", 4) for _ in range(3)]
+        run = project.start("workflow", "job", "-q")
+        wait_for(lambda: server.count > TASKS // 5, 100)
+        workers[0].kill()
+        wait_for(lambda: server.count > TASKS // 2, 100)
+    with own:
+        assert run.communicate(timeout=200)[0] == f"{sum(range(TASKS))}\n"
+    assert server.count <= TASKS + 16
+
+
+def test_a_killed_caller_picks_up_its_steps_and_sigterm_drains_a_worker(remote, server):
+    server.brain = lambda request: after(1 + int(request.prompt) % 2 * 3, request.prompt)
+    remote.save_workflow(SUM % 6)
+    worker, run = start_worker(remote), remote.start("workflow", "job")
+    wait_for(lambda: server.count == 6)
+    run.kill()
+    run.communicate()
+    worker.terminate()
+    start_worker(remote)
+    assert remote.cli("resume").stdout == "15\n"
+    assert (worker.wait(20), server.count) == (0, 6)
+
+
+def test_without_a_worker_the_run_says_so_and_ctrl_c_cancels_remote_steps(remote, server):
+    server.brain = lambda _: after(100, "0")
+    remote.save_workflow(SUM % 3)
+    run = remote.start("workflow", "job")
+    assert "no worker" in run.stderr.readline()
+    start_worker(remote)
+    wait_for(lambda: server.in_flight == 3)
+    run.send_signal(signal.SIGINT)
+    assert run.wait(20) == 130
+    wait_for(lambda: server.in_flight == 0, 15)
+    server.brain = lambda request: request.prompt
+    assert remote.cli("resume").stdout == "3\n"
+
+
+def test_keys_and_tools_are_the_workers_own_and_its_files_must_match(remote, server, temporal, tmp_path):
+    other = Project(tmp_path / "worker", server)
+    other.configure(executor=remote.config["executor"], tools={"where": {"python": "own:where"}})
+    other.configure_model(api_key_env="WORKER_KEY", price={"input": 1000, "output": 0})
+    other.write("own.py", "def where():\n    return open('data.txt').read() + ' on the worker'")
+    remote.configure(
+        tools={"where": {"python": "absent:where"}}, approve=["where"], models={"private": {"model": "openai:x"}}
+    )
+    remote.write("subagents/worker.yaml", "description: d\ntools: [where]")
+    remote.write("subagents/private.yaml", "description: d\nmodel: private")
+    remote.write("data.txt", "new")
+    other.write("data.txt", "old")
+    server.brain = lambda request: request.last if request.turn else call("where")
+    try:
+        start_worker(other, env={"WORKER_KEY": "worker-secret"})
+        remote.save_workflow("await task({description: 'x', subagentType: 'worker'})")
+        assert "differ from the caller's" in remote.cli("workflow", "job", code=3).stderr
+        other.write("data.txt", "new")
+        assert "needs approval" in remote.cli("resume", code=3).stderr
+        done = remote.cli("resume", "--allow", "where")
+        assert done.stdout == "new on the worker\n"
+        assert "$0.20" in done.stderr
+        assert server.requests[0].headers["Authorization"] == "Bearer worker-secret"
+        remote.save_workflow("await task({description: 'x', subagentType: 'private'})")
+        assert 'names no model "private"' in remote.cli("workflow", "job", code=3).stderr
+    finally:
+        other.close()
+
+
+def test_limits_and_the_cache_hold_and_oversized_payloads_are_refused(remote, server):
+    noise = base64.b64encode(os.urandom(2_500_000)).decode()
+    server.brain = lambda request: noise if request.prompt == "big" else request.prompt
+    start_worker(remote)
+    remote.save_workflow(SUM % 10)
+    remote.cli("workflow", "job", "--max-tasks", 4, code=3)
+    assert remote.cli("workflow", "job", "--cache").stdout == "45\n"
+    assert set(Counter(request.prompt for request in server.requests).values()) == {1}
+    remote.write("noise.txt", noise)
+    messages = remote.js(
+        "await Promise.all(['big', await tools.readFile('noise.txt')].map((description) => task({description}).catch((error) => error.message)))"
+    )
+    assert all("the limit through Temporal" in message for message in messages)
+
+
+def test_no_server_is_a_clear_error_and_without_the_key_temporal_is_not_imported(project):
+    project.save_workflow(SUM % 1)
+    project.server.brain = lambda _: "0"
+    assert "temporalio" not in project.cli("workflow", "job", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    project.configure(executor={"temporal": {"address": f"127.0.0.1:{free_port()}"}})
+    assert "cannot connect to Temporal" in project.cli("workflow", "job", code=3).stderr
+    assert "cannot connect to Temporal" in project.cli("worker", code=3).stderr
