@@ -141,11 +141,9 @@ def test_model_text_stays_text_in_every_format(project, server):
     assert not re.search(r"(?<!\\)[<\[]|@everyone", markdown)
     assert github.count("\n") == 2
     assert github.startswith("::error file=a b%2Cc.py,line=3,title=high (security)::Injection%0A::error::forged")
-    jsonschema_rs.validator_for(
-        json.loads((REPOSITORY / "tests/fixtures/sarif-schema-2.1.0.json").read_text()),
-        validate_formats=True,
-        offline=True,
-    ).validate(json.loads(sarif))
+    official = (REPOSITORY / "tests/fixtures/sarif-schema-2.1.0.json").read_text()
+    # One of its patterns, for a language tag that we do not write, has a stray bracket that strict parsers refuse.
+    jsonschema_rs.validate(json.loads(official.replace("{2}]?$", "{2}?$")), json.loads(sarif), validate_formats=True)
     assert (
         json.loads(sarif)["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
         == "a%20b%2Cc.py"

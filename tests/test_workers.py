@@ -51,7 +51,7 @@ def test_a_killed_caller_picks_up_its_steps_and_sigterm_drains_a_worker(remote, 
 def test_without_a_worker_the_run_says_so_and_ctrl_c_cancels_remote_steps(remote, server):
     server.brain = lambda _: after(100, "0")
     remote.save_workflow(SUM % 3)
-    run = remote.start("workflow", "job")
+    run = remote.start("workflow", "job", "--quiet")
     assert "no worker" in run.stderr.readline()
     start_worker(remote)
     wait_for(lambda: server.in_flight == 3)

@@ -7,7 +7,7 @@ from deepagent_platform.agents.context import Context
 from deepagent_platform.agents.dispatch import Dispatcher, Order
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.events import RosterTold, Said
+from deepagent_platform.events import LEAD, RosterTold, Said
 from deepagent_platform.text import one_line
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, ToolError, parameters
 
@@ -32,6 +32,16 @@ def _roster(registry: Registry) -> dict[str, str]:
     return {name: agent.description for name, agent in registry.subagents.items()}
 
 
+def roster_news(context: Context) -> Said | None:
+    """A note on how the subagents differ from what the lead was last told."""
+    told, now = context.state.told_roster, _roster(context.registry)
+    if context.state.base_roster is None or told == now:
+        return None
+    changed = {name: now.get(name) for name in told | now if told.get(name) != now.get(name)}
+    context.emit(RosterTold(changed))
+    return Said(LEAD, instruction("roster", changed=True, listing=_listing(changed)[0]), "note")
+
+
 class Delegation(Capability):
     """The system prompt keeps the roster that the conversation began with; changes come as notes."""
 
@@ -39,22 +49,19 @@ class Delegation(Capability):
         self._context, self._dispatcher = context, dispatcher
         if context.state.base_roster is None:
             context.emit(RosterTold({**_roster(context.registry)}, base=True))
+        self._base = context.state.base_roster or {}
         task = parameters("description", "subagent_type", description=TEXT, subagent_type=TEXT)
         tools = [Tool("task", "Give one task to a subagent.", task, self._task, "resumable", gates=())]
         if not _listing(_roster(context.registry))[1]:
             about = "Search all subagents by keywords; gives whole descriptions."
             tools.append(Tool("find_subagents", about, parameters("query", query=TEXT), self._find))
-        super().__init__(
-            tools, instruction("roster", changed=False, listing=_listing(context.state.base_roster or {})[0])
-        )
+        super().__init__(tools, instruction("roster", changed=False, listing=_listing(self._base)[0]))
 
     def before_model(self, agent: str) -> Said | None:
-        told, now = self._context.state.told_roster, _roster(self._context.registry)
-        if told == now:
-            return None
-        changed = {name: now.get(name) for name in told | now if told.get(name) != now.get(name)}
-        self._context.emit(RosterTold(changed))
-        return Said(agent, instruction("roster", changed=True, listing=_listing(changed)[0]), "note")
+        state = self._context.state
+        if state.base_roster is None:  # a summary has replaced the notes, so all that changed is news again
+            self._context.emit(RosterTold({**self._base}, base=True))
+        return roster_news(self._context)
 
     async def _task(self, args: Args, caller: Caller) -> object:
         context, dispatcher = self._context, self._dispatcher

@@ -10,6 +10,7 @@ from langchain_core.runnables.config import ensure_config
 from langsmith.utils import tracing_is_enabled
 
 from deepagent_platform.agents.context import Context
+from deepagent_platform.agents.delegation import roster_news
 from deepagent_platform.agents.dispatch import Dispatcher
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.lead import lead_kit
@@ -45,6 +46,8 @@ class Session:
             doubt = "; it may have been done in part" * (call.id in talk.started)
             context.emit(ToolFinished(LEAD, call.id, call.name, f"Error: the turn was cancelled{doubt}", False))
         context.journal.title = context.journal.title or one_line(prompt, 200)
+        if context.registry.subagents and (news := roster_news(context)):
+            context.emit(news)
         context.emit(Said(LEAD, prompt))
         return await self._conclude(self._lead)
 

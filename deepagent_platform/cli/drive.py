@@ -14,7 +14,7 @@ import uvloop
 
 from deepagent_platform.cli.options import Flags, export_dotenv
 from deepagent_platform.cli.progress import Progress, progress_for
-from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say
+from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.report.overview import summary
 from deepagent_platform.store.database import RunInfo
@@ -60,6 +60,7 @@ def _asker(progress: Progress) -> Callable[["Approval"], Awaitable[bool]]:
 async def opened(
     flags: Flags, team: Team, run: Kind | RunInfo, **options: Any
 ) -> "AsyncIterator[tuple[Session, Progress]]":
+    stdout()
     export_dotenv(team)
     progress = progress_for(flags)
     approver = _asker(progress) if is_interactive() else None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from deepagent_platform import events as ev
 from deepagent_platform.cli.options import Flags
-from deepagent_platform.cli.terminal import answer, say
+from deepagent_platform.cli.terminal import answer, say, stdout
 from deepagent_platform.report.overview import counts_line, todo_line
 from deepagent_platform.store.state import RunState
 from deepagent_platform.text import one_line
@@ -133,7 +133,7 @@ class Lines(Talkative):
 def progress_for(flags: Flags) -> Progress:
     if flags.quiet:
         return Progress()
-    if not sys.stderr.isatty() or (flags.as_json and sys.stdout.isatty()):
+    if not sys.stderr.isatty() or (flags.as_json and stdout().isatty()):
         return Lines()
     from deepagent_platform.cli.panel import Panel
 

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from functools import cache
+from typing import BinaryIO
 
 from deepagent_platform.text import printable
 
@@ -23,13 +25,21 @@ def answer_json(text: str) -> None:
     _write(_UNESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
 
 
+@cache
+def stdout() -> BinaryIO:
+    """The real one, which carries only the answer. From the first call on, what a user's tool prints goes to stderr."""
+    reserved = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return reserved
+
+
 def _write(text: str) -> None:
     try:
-        sys.stdout.buffer.write(text.encode(errors="replace"))
-        sys.stdout.flush()
+        stdout().write(text.encode(errors="replace"))
+        stdout().flush()
     except BrokenPipeError:
         # A reader such as `head` has had enough, which is no reason to stop a paid run.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout().fileno())
 
 
 def is_interactive() -> bool:

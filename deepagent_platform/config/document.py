@@ -11,6 +11,7 @@ from deepagent_platform.config.faults import Fault, Place
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 20_000_000
+_TOO_DEEP = f"this is nested past the limit of {MAX_DEPTH} levels"
 
 KeyPath = tuple[str | int, ...]
 _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -117,7 +118,7 @@ class _Builder:
             if node.values > MAX_VALUES or node.characters > MAX_CHARACTERS:
                 limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
                 raise self.place(node).error(f"with its aliases expanded, this is past the limit of {limit}")
-        raise self.place(node).error(f"this is nested past the limit of {MAX_DEPTH} levels")
+        raise self.place(node).error(_TOO_DEEP)
 
     def pair(self, node: Node, children: list[Node]) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -165,6 +166,8 @@ def _explain(start: Place, error: yaml.MarkedYAMLError) -> Exception:
         return place.at(place.line, line.index("\t") + 1).error("a tab is used to indent; YAML needs spaces")
     if "\xa0" in line:
         return place.at(place.line, line.index("\xa0") + 1).error("this is a no-break space; YAML needs plain spaces")
+    if "nesting depth" in problem:
+        return place.error(_TOO_DEEP)
     advice = ""
     if "mapping values are not allowed" in problem:
         advice = '; quote a value that holds ": ", and check the indentation'

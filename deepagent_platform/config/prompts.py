@@ -70,7 +70,7 @@ class Prompts:
         """Render a file under prompts/. Raises ConfigError."""
         if (parsed := self._load(name)) is None:
             raise named_at.error(self._missing(name))
-        return self._render(parsed, variables)
+        return self._render(parsed, variables, (name,))
 
     @cached_property
     def _names(self) -> list[str]:
@@ -164,10 +164,10 @@ class Prompts:
             raise TemplateNotFound(name, self._missing(name))
         return parsed.template
 
-    def _render(self, parsed: _Parsed, variables: dict[str, Any]) -> str:
+    def _render(self, parsed: _Parsed, variables: dict[str, Any], chain: tuple[str, ...] = ()) -> str:
         found: dict[int, _Parsed] = {}
         faults: list[Fault] = []
-        self._gather(parsed, (), found, faults)
+        self._gather(parsed, chain, found, faults)
         if faults := [*faults, *self._undefined(list(found.values()), variables)]:
             raise ConfigError(faults)
         try:

@@ -90,7 +90,7 @@ def offer(spec: Model, env: Mapping[str, str], chat: BaseChatModel | None = None
         context = (getattr(chat, "profile", None) or {}).get("max_input_tokens") or listed_context or UNKNOWN_CONTEXT
     price = _own_price(spec.price) if spec.price else price
     rates = [price(Usage(1000, 0)) / 1000, price(Usage(0, 1000)) / 1000] if price else [None, None]
-    identity = digest([spec.model, spec.base_url, spec.params, spec.api, chat.dict() if chat else None])
+    identity = digest([spec.model, spec.base_url, spec.params, spec.api, chat.asdict() if chat else None])
     profile = Profile(spec.model, identity, spec.context_tokens or context, provider == "local", *rates)
     return Offer(spec, profile, price, env.get(_key_name(spec) or "", "").strip() or None, chat)
 

@@ -1,0 +1,212 @@
+"""Us beside the peer. A dispatch is one task() with a schema: two model calls and one file read."""
+
+import json
+import re
+import statistics
+import sys
+import time
+from contextlib import contextmanager
+
+from benchmarks.harness import measure, median, row, scratch
+from tests.project import DEEPAGENT, REPOSITORY
+from tests.scripted import Reply, after, call, http_error
+
+FILES = 100
+SCRIPT = """const results = await Promise.all([...Array(%d).keys()].map((n) => task({
+  description: `Item ${n}: read /data/${n %% 100}.txt`, subagentType: "worker",
+  responseSchema: {type: "object", properties: {n: {type: "integer"}}, required: ["n"]}})));
+results.reduce((sum, {n}) => sum + n, 0)"""
+WITHOUT_STORAGE = """
+from deepagent_platform.store.journal import Journal
+async def commit(self): pass
+Journal.commit, Journal.flush = commit, lambda self, status=None: self._buffer.clear()
+from deepagent_platform.cli import main
+main()"""
+MODELS = {"chat": "openai:gpt-4.1", "anthropic": "anthropic:claude-sonnet-4-5"}
+
+
+class Job:
+    def __init__(self, project, protocol):
+        self.project, self.protocol = project, protocol
+        self.latency, self.first, self.span = 0, {}, []
+        project.server.brain = self.brain
+        project.configure_model(model=MODELS[protocol], price={"input": 1, "output": 5})
+        for n in range(FILES):
+            project.write(f"data/{n}.txt", f"value={n}\n" + "a line of ordinary length, as in a source file\n" * 20)
+
+    def brain(self, request):
+        is_lead = "eval" in request.tools and request.prompt == "go"
+        self.first.setdefault(is_lead, request.size)
+        if is_lead:
+            self.span.append(time.perf_counter())
+            return request.last if request.turn else call("eval", code=SCRIPT % self.tasks)
+        if not request.turn:
+            return after(self.latency, call("read_file", file_path=request.prompt.split()[-1]))
+        result = {"n": int(re.search(r"value=(\d+)", request.last)[1])}
+        name = next((name for name, schema in request.tools.items() if "n" in schema.get("properties", ())), None)
+        return after(self.latency, call(name, **result) if name else Reply(json.dumps(result)))
+
+    def _run(self, command, tasks, **options):
+        self.tasks, self.first, self.span = tasks, {}, []
+        measured = measure(command, self.project.root, **options)
+        assert re.search(rf"\b{sum(n % FILES for n in range(tasks))}\b", measured.out), measured.out[:500]
+        return measured
+
+    def ours(self, tasks, concurrency=32, program=(DEEPAGENT,), **options):
+        return self._run([*program, "run", "go", "--concurrency", concurrency], tasks, **options)
+
+    def peer_command(self, **settings):
+        defaults = {
+            "protocol": self.protocol,
+            "model": MODELS[self.protocol].split(":")[1],
+            "url": self.project.server.url,
+        }
+        defaults |= {"subagents": 1, "concurrency": 32, "rebuild": False}
+        return [
+            REPOSITORY / ".cache/peer/bin/python",
+            REPOSITORY / "benchmarks/peer.py",
+            json.dumps(defaults | settings),
+        ]
+
+    def peer(self, tasks, concurrency=32):
+        return self._run(self.peer_command(concurrency=concurrency), tasks)
+
+
+@contextmanager
+def job(protocol="chat"):
+    with scratch(protocol=protocol) as project:
+        yield Job(project, protocol)
+
+
+def cpu_each(run, tasks, times=3, **options):
+    """Milliseconds of CPU for each dispatch, with those of a one-task run taken off."""
+    many, one = (median(lambda n=n: run(n, **options).cpu, times) for n in (tasks, 1))
+    return (many - one) / (tasks - 1) * 1000
+
+
+def dispatch():
+    for protocol in MODELS:
+        with job(protocol) as work:
+            ours, peer = cpu_each(work.ours, 2000), cpu_each(work.peer, 400)
+            row(f"CPU per dispatch, {protocol}", f"{ours:.2f} ms", f"peer {peer:.1f} ms", f"{peer / ours:.1f}x less")
+    with job() as work:
+        row("peak memory, 1,000 dispatches", f"{work.ours(1000).megabytes:.0f} MB")
+
+
+def startup():
+    for protocol in MODELS:
+        with job(protocol) as work:
+            ours, peer = (median(lambda run=run: run(1).seconds) for run in (work.ours, work.peer))
+            row(
+                f"start to answer, one task, {protocol}",
+                f"{ours:.2f} s",
+                f"peer {peer:.2f} s",
+                f"{peer / ours:.1f}x faster",
+            )
+
+
+def prompts():
+    with job() as work:
+        ours, peer = (run(1) and work.first for run in (work.ours, work.peer))
+        for name, is_lead in (("lead", True), ("subagent", False)):
+            row(
+                f"first request, {name}",
+                f"{ours[is_lead]:,} B",
+                f"peer {peer[is_lead]:,} B",
+                f"{peer[is_lead] / ours[is_lead]:.1f}x fewer",
+            )
+        sizes = []
+        for number in (10, 400):
+            for n in range(number - 1):
+                work.project.write(
+                    f"subagents/s{n}.yaml",
+                    f"description: Reviews code of kind {n} for the faults that are typical of it",
+                )
+            sizes.append(work.ours(1) and work.first[True])
+        row(
+            "lead's first request, 400 subagents",
+            f"{sizes[1]:,} B",
+            f"with 10: {sizes[0]:,} B",
+            f"{sizes[1] / sizes[0]:.2f}x",
+        )
+
+
+def throughput():
+    with job() as work:
+        work.latency, ideal = 1, 16
+        ours, span = work.ours(2000, 256), work.span[1] - work.span[0]
+        peer = work.peer(2000, 256)
+        row(
+            "2,000 dispatches, 256 at once, 1 s a call",
+            f"{ours.seconds:.1f} s ({span:.1f} s in the eval)",
+            f"ideal {ideal} s; peer {peer.seconds:.1f} s",
+            f"{ours.seconds / ideal:.2f}x the ideal",
+        )
+        row(
+            "peak memory for those",
+            f"{ours.megabytes:.0f} MB",
+            f"peer {peer.megabytes:.0f} MB",
+            f"{ours.megabytes / peer.megabytes:.2f} of the peer's",
+        )
+
+
+def scale():
+    with job() as work:
+        few, many = cpu_each(work.ours, 2000), cpu_each(work.ours, 20_000, 1)
+        row("CPU each, 20,000 dispatches", f"{many:.2f} ms", f"2,000: {few:.2f} ms", f"{many / few:.2f}x")
+    sizes = []
+    for tasks in (2000, 20_000):
+        with job() as work:
+            work.ours(tasks)
+            sizes.append((work.project.root / ".deepagent/runs.db").stat().st_size / tasks)
+    row(
+        "store for each of 20,000 dispatches",
+        f"{sizes[1]:,.0f} B",
+        f"2,000: {sizes[0]:,.0f} B",
+        f"{sizes[1] / sizes[0]:.2f}x",
+    )
+
+
+def overheads():
+    with job() as work:
+        bare = (sys.executable, "-c", WITHOUT_STORAGE)
+        stored, unstored = cpu_each(work.ours, 4000, 5), cpu_each(work.ours, 4000, 5, program=bare)
+        row(
+            "CPU per dispatch, with storage",
+            f"{stored:.2f} ms",
+            f"without: {unstored:.2f} ms",
+            f"{stored / unstored - 1:+.0%}",
+        )
+        pairs = [(work.ours(2000, in_terminal=True).cpu, work.ours(2000).cpu) for _ in range(5)]
+        panel, plain = map(statistics.median, zip(*pairs, strict=True))
+        row(
+            "CPU of 2,000 dispatches, with the panel",
+            f"{panel:.2f} s",
+            f"without: {plain:.2f} s",
+            f"{panel / plain - 1:+.0%}",
+        )
+
+
+def rate_limit():
+    with job() as work:
+        work.latency, counts = 0.1, {"admitted": 0, "refused": 0}
+
+        async def admit_eight(request):
+            if counts["admitted"] >= 8:
+                counts["refused"] += 1
+                return http_error(429, headers={"retry-after": "1"})
+            counts["admitted"] += 1
+            try:
+                reply = work.brain(request)
+                return reply if isinstance(reply, Reply | str) else await reply
+            finally:
+                counts["admitted"] -= 1
+
+        work.project.server.brain = admit_eight
+        seconds, ideal = work.ours(1000).seconds, 2000 * 0.1 / 8
+        row(
+            "1,000 dispatches, provider admits 8",
+            f"{seconds:.1f} s, {counts['refused']} refused, 0 lost",
+            f"ideal {ideal:.0f} s",
+            f"{seconds / ideal:.2f}x the ideal",
+        )
