@@ -96,7 +96,8 @@ def dispatch():
 def startup():
     for protocol in MODELS:
         with job(protocol) as work:
-            ours, peer = (median(lambda run=run: run(1).seconds) for run in (work.ours, work.peer))
+            pairs = [(work.ours(1).seconds, work.peer(1).seconds) for _ in range(9)]
+            ours, peer = map(statistics.median, zip(*pairs, strict=True))
             row(
                 f"start to answer, one task, {protocol}",
                 f"{ours:.2f} s",

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from deepagent_platform.cli import configuring, history, running, serving
+from deepagent_platform.cli import configuring, garbage, history, running, serving
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import DeepAgentError
 
@@ -25,8 +25,8 @@ def deepagent() -> None:
 
 
 def main() -> None:
-    # Imports make a million objects that all stay; at the default threshold, collecting takes a third of start-up.
-    gc.set_threshold(200_000, 10, 100)
+    garbage.hold()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
     try:
         code = deepagent.main(
             [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]], "deepagent", standalone_mode=False

@@ -1,7 +1,6 @@
 """Runs a session from the terminal: progress, approvals, signals, the answer and the exit code."""
 
 import asyncio
-import gc
 import shlex
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
+from deepagent_platform.cli.garbage import collect_soon
 from deepagent_platform.cli.options import Flags, export_dotenv
 from deepagent_platform.cli.progress import Progress, progress_for
 from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
@@ -73,7 +73,7 @@ async def opened(
         watch=flags.watch,
         **options,
     ) as session:
-        gc.freeze()
+        collect_soon()
         yield session, progress
 
 

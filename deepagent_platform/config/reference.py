@@ -1,7 +1,11 @@
 """The JSON Schemas and the reference page, made from the models in `schema.py`."""
 
+import ast
+import inspect
+import itertools
 from typing import Any
 
+from deepagent_platform.config import schema as schema_module
 from deepagent_platform.config.schema import Config, Subagent
 from deepagent_platform.text import to_json
 
@@ -15,9 +19,28 @@ A list of names may also be written as one comma string. [Describing a team](tea
 """
 
 
+def _field_docs() -> dict[type, dict[str, str]]:
+    """The docstring under each field. pydantic can read them itself, but then does so at the start of every command."""
+    return {
+        getattr(schema_module, node.name): {
+            field.target.id: inspect.cleandoc(str(doc.value.value))
+            for field, doc in itertools.pairwise(node.body)
+            if isinstance(field, ast.AnnAssign) and isinstance(field.target, ast.Name)
+            if isinstance(doc, ast.Expr) and isinstance(doc.value, ast.Constant)
+        }
+        for node in ast.parse(inspect.getsource(schema_module)).body
+        if isinstance(node, ast.ClassDef)
+    }
+
+
 def json_schema(kind: str) -> dict[str, Any]:
-    model = Config if kind == "agents" else Subagent
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
+    root = (Config if kind == "agents" else Subagent).model_json_schema()
+    docs = _field_docs()
+    for section in (root, *root.get("$defs", {}).values()):
+        for model in getattr(schema_module, section["title"]).__mro__:
+            for key, text in docs.get(model, {}).items():
+                section["properties"][key].setdefault("description", text)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root}
 
 
 def _kind(schema: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Saved workflows: `workflows/NAME.js`, with shared modules in folders below."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,7 +109,7 @@ class _Module:
                 self._import(node)
             elif node.type == "export_statement":
                 self._export(node)
-        for node in walk(source.root):
+        for node in walk(source.root) if re.search(r"subagentType\W?\s*:\s*['\"]", self.start.text) else ():
             value = node.child_by_field_name("value") if node.type == "pair" else None
             if value and value.type == "string" and key_of(node) == "subagentType":
                 self.subagents.append((text_of(value)[1:-1], self._place(value)))
