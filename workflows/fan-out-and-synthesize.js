@@ -6,7 +6,7 @@ export const meta = {
   args: {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },
-    question: { required: true, description: "The question to ask about one single item" },
+    question: { required: true, description: "What to look for in each item" },
     worker: { description: "The subagent that reads each item" },
     summarizer: { description: "The subagent that merges the answers" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
@@ -15,13 +15,15 @@ export const meta = {
 
 const worker = await role(args.worker, "general-purpose", args.question);
 const summarizer = await role(args.summarizer, "summarizer", args.question);
+const order = `Review the item above. The question, or what to look for: ${args.question}
+What did you find in this item? Answer in at most three sentences.`;
 const job = new Job(worker);
 const items = await itemsOf(args);
 
 phase("Fan out");
 const answers = await job.eachPart(items, worker.room, async ({ id, text }) => ({
   id,
-  answer: await worker.answer(id, `${id}:\n${quoted(text)}\n\nAnswer for this one item, in at most three sentences. Review it for: ${args.question}`),
+  answer: await worker.answer(id, `${id}:\n${quoted(text)}\n\n${order}`),
 }));
 
 const summary = await job.merge(answers.map(({ id, answer }) => `${id}: ${answer}`), summarizer, args.question);

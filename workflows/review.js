@@ -36,11 +36,11 @@ const dropped = [];
 const drop = (finding, reason) => void dropped.push({ ...finding, reason });
 
 async function inspect(file, part, reviewer) {
-  const finding = shape({ evidence: reviewer.text(200), line: { type: "integer" }, explanation: reviewer.text(250), severity: { enum: SEVERITIES } });
+  const finding = shape({ explanation: reviewer.text(250), line: { type: "integer" }, evidence: reviewer.text(200), severity: { enum: SEVERITIES } });
   const subject = file.old ? `the changes to ${file.path} (+ added, - removed); report only faults that they bring` : file.path;
-  const order = "For each real fault give the code as evidence, copied exactly, its line, a short explanation and the severity.";
+  const order = "For each real fault give a short explanation, its line number, the code of that line as evidence, copied exactly, and the severity.";
   phase("Review");
-  const { findings } = await reviewer.ask(file.path, `Review ${subject}:\n${quoted(part)}\n\n${order}`, shape({ findings: reviewer.listOf(finding) }));
+  const { findings } = await reviewer.ask(file.path, `Review ${subject}:\n${quoted(part)}\n\n${order}`, shape({ findings: reviewer.listOf(finding, 1) }));
   return findings.map((found) => ({ file: file.path, reviewer: reviewer.name, ...found, part }));
 }
 

@@ -17,7 +17,7 @@ from deepagent_platform.models.sdk_chat import Json, OwnChat, ai_message
 from deepagent_platform.text import to_json
 from deepagent_platform.threads import in_thread
 
-_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": 700, "frequency_penalty": 0.1}
+_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": 700}
 
 
 class EngineError(Exception):

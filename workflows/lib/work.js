@@ -19,7 +19,7 @@ export async function role(chosen, usual, ...instructions) {
   const ask = (label, description, responseSchema) => task({ subagentType: name, label, description, responseSchema });
   // A small model rambles unless its grammar ends the text.
   const text = (maxLength = 300) => (small ? { type: "string", maxLength } : { type: "string" });
-  const listOf = (items) => (small ? { type: "array", items, maxItems: 3 } : { type: "array", items });
+  const listOf = (items, maxItems = 3) => (small ? { type: "array", items, maxItems } : { type: "array", items });
   const answer = async (label, description, most = 400) => {
     if (!small) return ask(label, description);
     const { answer } = await ask(label, description, shape({ answer: { ...text(most), minLength: 1 } }));
@@ -128,5 +128,5 @@ export function score(judge, id, text, criteria) {
 /** Whether an independent verifier confirms a claim. It sees the claim and the evidence, and nobody's reasoning. */
 export function verify(verifier, id, claim, evidence) {
   const schema = shape({ reason: verifier.text(250), confirmed: { type: "boolean" } });
-  return verifier.ask(`verify ${id}`, `${id}:\n${quoted(evidence)}\n\nClaim: ${claim}\n\nIs this claim true?`, schema);
+  return verifier.ask(`verify ${id}`, `${id}:\n${quoted(evidence)}\n\nClaim: ${claim}\n\nIs this claim true? Explain in one sentence.`, schema);
 }
