@@ -144,7 +144,11 @@ class Team:
         registry = self.registry
         workspace = self._checked_workspace()
         async with AsyncExitStack() as stack:
-            if process is None and (registry.config.interpreter or run == "workflow"):
+            if not (registry.config.interpreter or getattr(run, "kind", run) == "workflow"):
+                if process:
+                    process.end()
+                process = None
+            elif process is None:
                 process = Process()  # first, so that it starts while the slow import below loads
             if process:
                 stack.callback(process.end)

@@ -67,8 +67,11 @@ def test_secrets_and_the_outside_are_out_of_reach_on_every_route(project, server
 
 @pytest.mark.parametrize("write", [False, True])
 def test_agents_cannot_write_their_own_config(project, write):
-    project.write("my_tools.py", "def f():\n    'Doc.'\n")
-    project.configure(workspace={"write": write}, tools={"f": {"python": "my_tools:f"}})
+    project.write(f"helper_{write}.py", "")
+    project.write("my_tools.py", f"import helper_{write}\ndef f():\n    'Doc.'\n")
+    project.configure(
+        workspace={"write": write}, tools={"f": {"python": "my_tools:f"}}, agent={"tools": ["f", "write_file"]}
+    )
     os.symlink(project.root / "subagents", project.root / "alias")
     paths = [
         "agents.yaml",
@@ -77,6 +80,7 @@ def test_agents_cannot_write_their_own_config(project, write):
         "prompts/x.j2",
         "workflows/lib/x.js",
         "my_tools.py",
+        f"helper_{write}.py",
         "my_tools/__init__.py",
         ".env",
         ".git/hooks/x",
@@ -169,3 +173,16 @@ def test_with_write_on_files_go_to_the_disk(project):
     project.configure(workspace={"write": True})
     project.js('await tools.writeFile({file_path: "out/a.txt", content: "한"})')
     assert (project.root / "out/a.txt").read_text() == "한"
+
+
+def test_an_applied_file_is_the_disks_again(project, server):
+    edits = {
+        "one": call("write_file", file_path="a.txt", content="1"),
+        "two": call("edit_file", file_path="a.txt", old_string="1", new_string="2"),
+    }
+    server.brain = lambda request: edits.get(request.last, "ok")
+    project.cli("chat", stdin="one\n")
+    project.cli("apply")
+    project.write("a.txt", "1 and mine")
+    project.cli("chat", "--continue", stdin="two\n/apply\n")
+    assert (project.root / "a.txt").read_text() == "2 and mine"

@@ -130,3 +130,7 @@ def test_values_cross_into_scripts_as_data(project, server):
     assert project.js(
         "const v = await task({description: 'x', responseSchema: {type: 'object'}}); [v, v.admin ?? null]"
     ) == [value, None]
+
+
+def test_half_of_a_surrogate_pair_does_no_harm(project):
+    assert project.js("const half = '😀'[0]; [half, await task({description: half})]") == ["\ufffd", "did \ufffd"]

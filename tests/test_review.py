@@ -188,3 +188,8 @@ def test_a_review_of_nothing_that_exists_is_wrong_usage(project):
     assert "no file or folder srcc" in project.cli("review", "srcc", code=2).stderr
     (project.root / "subagents/security.yaml").unlink()
     assert "tags: [reviewer]" in project.cli("review", code=2).stderr
+
+
+def test_source_in_utf_16_is_not_passed_over_as_binary(project):
+    project.write("a.py", CODE.encode("utf-16"))
+    assert "not reviewed: a.py (a.py is UTF-16" in project.cli("review", code=3).stdout

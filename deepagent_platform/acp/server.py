@@ -19,8 +19,6 @@ from deepagent_platform.cli.options import Flags
 from deepagent_platform.errors import DeepAgentError
 from deepagent_platform.events import Event
 from deepagent_platform.team import Team
-from deepagent_platform.text import count
-from deepagent_platform.tools.apply import pending_changes
 
 if TYPE_CHECKING:
     from deepagent_platform.agents.context import Approval
@@ -79,15 +77,6 @@ class _Chat:
         choice = getattr(reply.outcome, "option_id", None)
         self._always.update([request.tool] * (choice == "allow_always"))
         return choice in ("allow_once", "allow_always")
-
-    def apply(self) -> str:
-        context = self.session.context
-        changes = pending_changes(context.state.virtual_files.values(), context.workspace.guard)
-        for change in changes:
-            if not change.refusal:
-                change.write()
-        refused = [f"Refused {change.path}: {change.refusal}." for change in changes if change.refusal]
-        return "\n".join([f"Wrote {count(len(changes) - len(refused), 'file')}.", *refused])
 
 
 def _servers(given: list[Any] | None) -> dict[str, Any]:
@@ -188,7 +177,7 @@ class Server:
         text = " ".join(map(_text, prompt))
         try:
             if text.strip() == "/apply":
-                chat.outbox.put_nowait(message(chat.apply()))
+                chat.outbox.put_nowait(message(chat.session.apply()))
                 return schema.PromptResponse(stop_reason="end_turn")
             chat.turn = asyncio.create_task(
                 chat.session.resume() if text.strip() == "/resume" else chat.session.ask(text)

@@ -86,7 +86,7 @@ class Translator:
                 yield self._close(
                     event.task, not event.error, event.error.message if event.error else as_text(event.value)
                 )
-            case ev.FileWritten():
+            case ev.FileWritten() if event.agent != "apply":
                 yield self._diff(event)
             case ev.Notice():
                 yield schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=_block(f"{event.text}\n"))

@@ -150,7 +150,8 @@ class Agent:
             )
             self.context.emit(ToolFinished(self.id, call.id, call.name, f"Error: {problem}", False))
         else:
-            await call_tool(self.context, tool, call.args, Caller(self.id, call.id, clock=self.clock), self.kit.room)
+            room = None if tool.name in self.kit.relays else self.kit.room
+            await call_tool(self.context, tool, call.args, Caller(self.id, call.id, clock=self.clock), room)
 
     def _conclude(self, text: str) -> Any:
         for capability in self.kit.capabilities:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -21,9 +22,11 @@ from deepagent_platform.config.registry import Registry, changes
 from deepagent_platform.errors import DeepAgentError, StoreError, TaskError, UsageError
 from deepagent_platform.events import LEAD, InputGiven, Notice, RunFinished, Said, Status, ToolFinished
 from deepagent_platform.interpreter.process import Process
+from deepagent_platform.interpreter.sandbox import mend
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.store.state import Script
 from deepagent_platform.text import one_line
+from deepagent_platform.tools.apply import pending_changes, tally
 
 
 class Session:
@@ -58,11 +61,21 @@ class Session:
         return await self._conclude(self._workflow)
 
     async def resume(self) -> Outcome:
-        if self.state.finish:
+        if self.state.finish and self.state.finish.status == "done":
             return Outcome.of(self.id, self.state)
+        if self.state.finish:
+            self.context.emit(msgspec.structs.replace(self.state.start, resumed=True, at=time.time()))
         if not (self.state.lead.entries or self.state.scripts):
             raise UsageError(f"run {self.id} ended before it was given anything to do; start it again")
         return await self._conclude(self._workflow if self.state.start.kind == "workflow" else self._resume_lead)
+
+    def apply(self) -> str:
+        """Write the virtual files to the disk, and say what came of it."""
+        changes = pending_changes(self.state.virtual_files.values(), self.context.workspace.guard)
+        for change in changes:
+            if not change.refusal:
+                self.context.emit(change.write())
+        return tally(changes)
 
     def reloaded(self, loaded: Registry | ConfigError) -> None:
         """Take up a new registry, or report why the last good one stays."""
@@ -125,7 +138,7 @@ class Session:
             raise DeepAgentError(
                 "\n".join(filter(None, [f"the workflow failed: {error.message}", shortfall(self.state, script.result)]))
             )
-        return msgspec.json.decode(script.result.output)
+        return msgspec.json.decode(mend(script.result.output.encode()))
 
     async def _conclude(self, work: Callable[[], Awaitable[Any]]) -> Outcome:
         context = self.context

@@ -8,6 +8,8 @@ from deepagent_platform.tools.base import parameters
 from deepagent_platform.tools.workspace import Workspace
 
 _CLOSED = {"additionalProperties": False}
+# Left to itself, the model writes slugs like the workflows' names, which its subagents then only echo.
+_SENTENCE = {"pattern": "^[^a-z].*$", "maxLength": 200}
 _PATH_ARGUMENTS = ("input", "paths")
 
 
@@ -47,10 +49,13 @@ def call_schema(workflows: list[Workflow], paths: list[str]) -> dict[str, Any]:
                 needed[name] = {"enum": paths}
             elif argument.required:
                 bounds: dict[str, Any] = {
-                    "string": {"maxLength": 200},
+                    "string": _SENTENCE,
                     "array": {"items": {"type": "string"}, "maxItems": 8},
                 }
-                needed[name] = {"type": argument.type, **bounds.get(argument.type, {})}
+                needed[name] = {
+                    "type": argument.type,
+                    **({} if name in _PATH_ARGUMENTS else bounds.get(argument.type, {})),
+                }
         calls.append(
             parameters("name", "args", name={"const": workflow.name}, args=parameters(*needed, **needed) | _CLOSED)
             | _CLOSED

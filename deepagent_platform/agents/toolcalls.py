@@ -32,7 +32,10 @@ async def call_tool(context: Context, tool: Tool, args: Any, caller: Caller, roo
     except ToolError as error:
         output, ok = _failed(error, caller), False
     if room and len(output) > room:
-        output = f"{output[:room]}\n[cut at {room:,} of {len(output):,} characters; ask for less at a time]"
+        # The end stays, because that is where a page says how to read on, and a script what failed.
+        tail = min(1500, room // 4)
+        gap = f"\n[{len(output) - room:,} characters cut; ask for less at a time]\n"
+        output = output[: room - tail] + gap + output[-tail:]
     context.emit(finished := ToolFinished(caller.agent, caller.call, tool.name, output, ok, effect, read))
     return finished
 

@@ -98,15 +98,18 @@ async def perform(session: "Session", progress: Progress, action: Action) -> Out
             loop.remove_signal_handler(number)
 
 
-def closing_words(flags: Flags, outcome: Outcome, resume: str | None = None) -> None:
-    where = f" --config {shlex.quote(str(flags.config))}" * (flags.config != Path("agents.yaml"))
+def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> None:
+    def command(name: str, options: str = "") -> str:
+        where = f" --config {shlex.quote(str(flags.config))}" * (flags.config != Path("agents.yaml"))
+        return f"/{name}" if in_chat and not options else f"deepagent {name} {outcome.id}{where} {options}".rstrip()
+
     if outcome.files:
-        say(f"{count(len(outcome.files), 'virtual file')}; write with: deepagent apply {outcome.id}{where}")
+        say(f"{count(len(outcome.files), 'virtual file')}; write with: {command('apply')}")
     if not flags.quiet:
         say(f"run {outcome.id}: {summary(outcome.totals)}")
     if outcome.status != "done":
         say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
-        say(f"go on with: {resume or f'deepagent resume {outcome.id}{where} {outcome.resume_flags}'.rstrip()}")
+        say(f"go on with: {command('resume', outcome.resume_flags)}")
 
 
 def _present(flags: Flags, session: "Session", outcome: Outcome) -> bool:

@@ -106,24 +106,18 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
 def apply(flags: Flags, run_id: str | None, dry_run: bool) -> int:
     """Show the diff of a run's virtual files, and write them."""
     from deepagent_platform.store.state import RunState
-    from deepagent_platform.tools.apply import pending_changes
+    from deepagent_platform.tools.apply import pending_changes, tally
     from deepagent_platform.tools.guard import Guard
 
     team, run = flags.team().reopened(run_id)
     assert team.workspace
-    with team.store() as store:
+    with team.store() as store, store.hold(run.id):
         files = RunState(store.events(run.number)).virtual_files
-    changes = pending_changes(files.values(), Guard(str(team.workspace.resolve()), team.registry))
-    for change in changes:
-        if change.refusal:
-            say(f"refused {change.path}: {change.refusal}")
-            continue
-        answer(change.diff(), end="")
-        if not dry_run:
-            change.write()
-    refused = sum(bool(change.refusal) for change in changes)
-    say(
-        f"run {run.id}: {'would write' if dry_run else 'wrote'} {count(len(changes) - refused, 'file')}"
-        + f", refused {refused}" * bool(refused)
-    )
-    return 3 if refused else 0
+        changes = pending_changes(files.values(), Guard(str(team.workspace.resolve()), team.registry))
+        for change in changes:
+            if not change.refusal:
+                answer(change.diff(), end="")
+                if not dry_run:
+                    store.append(run.number, [change.write()])
+    say(tally(changes, "would write" if dry_run else "wrote"))
+    return 3 if any(change.refusal for change in changes) else 0

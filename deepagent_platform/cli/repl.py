@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 
 _HELP = """/agents   the subagents, as loaded now
 /todos    the lead's plan
+/apply    write the virtual files to the disk
 /resume   go on with a turn that was cancelled or stopped
 /help     this list
 /exit     leave; so does Ctrl-D
 Alt-Enter, or a backslash before Enter, starts a new line. Ctrl-C cancels the turn."""
-_VIEWS: dict[str, Callable[["Session"], str]] = {
+_COMMANDS: dict[str, Callable[["Session"], str]] = {
     "/help": lambda _: _HELP,
+    "/apply": lambda session: session.apply(),
     "/agents": lambda session: (
         "\n".join(
             f"{name}: {one_line(agent.description, 100)}" for name, agent in session.context.registry.subagents.items()
@@ -79,14 +81,14 @@ def _line_reader(team: Team) -> Callable[[], Awaitable[str | None]]:
 
 
 def _action(line: str, session: "Session") -> Action | None:
-    """What a line asks the lead to do. Commands that only show something are served here."""
+    """What a line asks the lead to do. Commands that need no model are served here."""
     word = line.strip()
     if word == "/resume":
         return lambda session: session.resume()
-    if word in _VIEWS:
-        answer(_VIEWS[word](session))
+    if word in _COMMANDS:
+        answer(_COMMANDS[word](session))
     elif word.startswith("/") and word[1:].isalpha():
-        say(f"unknown command {word}{suggest(word, [*_VIEWS, '/resume', '/exit'])}")
+        say(f"unknown command {word}{suggest(word, [*_COMMANDS, '/resume', '/exit'])}")
     elif word:
         return lambda session: session.ask(line)
     return None
@@ -99,17 +101,17 @@ def converse(flags: Flags, team: Team, run: Kind | RunInfo) -> int:
             read = _line_reader(team)
             say(f"chat {session.id}; /help lists the commands")
             while (line := await read()) is not None and line.strip() not in ("/exit", "/quit"):
-                if (action := _action(line, session)) is None:
-                    continue
                 try:
+                    if (action := _action(line, session)) is None:
+                        continue
                     outcome = await perform(session, progress, action)
-                except DeepAgentError as error:
+                except (DeepAgentError, OSError) as error:
                     say(f"error: {error}")
-                    code = error.exit_code
+                    code = getattr(error, "exit_code", 3)
                     continue
                 if outcome.answer and outcome.answer != progress.streamed.strip():
                     answer(outcome.answer)
-                closing_words(flags, outcome, None if outcome.resume_flags else "/resume")
+                closing_words(flags, outcome, in_chat=True)
                 code = {"done": 0, "interrupted": 130}.get(outcome.status, 3)
         return 0 if is_interactive() else code
 

@@ -15,7 +15,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from deepagent_platform.agents.context import Context
@@ -147,6 +147,8 @@ class TemporalExecutor:
                     failing_since = None
                     return _unpack(await handle.result())
                 except WorkflowFailureError as error:
+                    if isinstance(error.cause, CancelledError) and not is_call:
+                        continue  # it was joined while an earlier Ctrl-C was still ending it
                     done = _failed(error, is_call=is_call)
                     if not (is_old and done.failure):
                         return done

@@ -52,6 +52,8 @@ def classify(error: Exception, secret: str | None) -> Trouble:
     kind: Kind
     if _SPENT.search(evidence) or status in (401, 402, 403, 404, 405) or (status and 300 <= status < 400):
         kind = "fatal"
+    elif status == 429 and "Request too large" in evidence:
+        kind = "too_long"  # larger than a whole minute's allowance, so no wait would help
     elif status in (429, 503, 529) or (status in (None, 200) and _BUSY.search(evidence)):
         kind = "busy"
     elif status == 413 or _TOO_LONG.search(evidence):

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,7 @@ from deepagent_platform.text import digest, to_json
 
 _LONGEST_WAIT = 600
 _EXTRA_TRIES_WHEN_BUSY = 3
+_BUSY_SECONDS_PER_RETRY = 30
 
 
 class Request(msgspec.Struct):
@@ -144,7 +146,7 @@ class Gateway:
             with clock.paused():
                 await self._connect(registry, line)
         failures = refusals = 0
-        successes = line.throttle.successes
+        successes, began = line.throttle.successes, time.monotonic()
         while True:
             outcome = await self._attempt(line, request, clock, brake)
             if isinstance(outcome, Replied):
@@ -161,13 +163,14 @@ class Gateway:
                 failures += 1
             if (outcome.retry_after or 0) > _LONGEST_WAIT:
                 raise RunStopped(f"{message} (it asks for a wait of {outcome.retry_after:.0f} s)")
-            if refusals > retries + _EXTRA_TRIES_WHEN_BUSY:
-                raise RunStopped(f"{message} (it has let no request through for {refusals} tries)")
+            closed = time.monotonic() - max(began, line.throttle.last_success)
+            if refusals > retries + _EXTRA_TRIES_WHEN_BUSY and closed > retries * _BUSY_SECONDS_PER_RETRY:
+                raise RunStopped(f"{message} (it has let no request through for {closed:.0f} s)")
             if failures > retries:
                 if others_got_through or await self._is_up(line, request, successes, outcome, clock, brake):
                     raise TaskError("provider", f"{message} (tried {failures} times)")
                 raise RunStopped(f"{message} (the provider seems to be down)")
-            backoff = min(30, 0.5 * 2 ** (max(failures, refusals) - 1)) * random.uniform(0.5, 1)
+            backoff = min(30, 0.5 * 2 ** min(8, max(failures, refusals) - 1)) * random.uniform(0.5, 1)
             wait = backoff if outcome.retry_after is None else max(0, outcome.retry_after) + min(backoff, 1) / 5
             self._emit(Waiting(label, wait, "rate limit" if outcome.kind == "busy" else outcome.message))
             with clock.paused():

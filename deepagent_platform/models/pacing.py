@@ -93,6 +93,7 @@ class Throttle:
 
     def __init__(self, ceiling: int) -> None:
         self.successes = 0
+        self.last_success = 0.0
         self._ceiling = self._limit = float(ceiling)
         self._streak = 0
         self._in_flight = 0
@@ -131,6 +132,7 @@ class Throttle:
     def succeeded(self) -> None:
         # Slowly at first, so that probes at a hard ceiling are rare; then ever faster, so that a dip is soon undone.
         self.successes += 1
+        self.last_success = time.monotonic()
         self._streak += 1
         self._limit = min(self._ceiling, self._limit + min(1, self._streak / (8 * self._limit**2)))
 

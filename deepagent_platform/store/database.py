@@ -19,7 +19,7 @@ from deepagent_platform.text import digest
 
 FORMAT = 1
 E = TypeVar("E", bound=Event)
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _decode = msgspec.json.Decoder(list[AnyEvent]).decode
 
 
@@ -122,6 +122,11 @@ class Store:
             return None
         return file
 
+    def hold(self, run_id: str) -> BinaryIO:
+        if lock := self.lock(run_id):
+            return lock
+        raise UsageError(f"run {run_id} is open in another process; wait for it, or stop that one")
+
     def create(self, start: RunStarted) -> int:
         with self._transaction() as database:
             row = (start.run, start.kind, start.title, start.at, start.at, _encode(Totals()))
@@ -131,7 +136,10 @@ class Store:
         return number
 
     def append(self, run: int, events: list[Event]) -> None:
-        data = _encode(events)
+        try:
+            data = _encode(events)
+        except (UnicodeError, RecursionError) as error:
+            raise StoreError(f"cannot store text that is not Unicode, or data nested without end: {error}") from None
         with self._open() as database:
             database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data))
 
@@ -160,7 +168,8 @@ class Store:
         raise self._explain(msgspec.DecodeError("a run has lost its first event"))
 
     def has_virtual_files(self, run: int) -> bool:
-        return any(not file.on_disk for file in self._latest_first(run, FileWritten))
+        latest = {file.path: file for file in reversed([*self._latest_first(run, FileWritten)])}
+        return not all(file.on_disk for file in latest.values())
 
     def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:
         """The newest first. `where` is SQL of ours, never a user's."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from deepagent_platform import events as ev
-from deepagent_platform.errors import StoreError, UsageError
+from deepagent_platform.errors import StoreError
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.store.state import RunState
 
@@ -22,15 +22,12 @@ class Journal:
         self.listeners: list[Listener] = []
         self.failure: StoreError | None = None
         """Why the last write failed, if it did."""
-        lock = store.lock(self.id)
-        if lock is None:
-            raise UsageError(f"run {self.id} is going on in another process; wait for it, or stop that one")
-        self._lock = lock
+        self._lock = store.hold(self.id)
         try:
             self._number = run.number if isinstance(run, RunInfo) else store.create(run)
             self.state = RunState(store.events(self._number))
         except BaseException:
-            lock.close()
+            self._lock.close()
             raise
         self.title = self.state.start.title
         self._loop = asyncio.get_running_loop()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deepagent_platform.events import FileWritten
-from deepagent_platform.text import digest
+from deepagent_platform.text import count, digest
 from deepagent_platform.tools.base import ToolError
 from deepagent_platform.tools.guard import Guard
 from deepagent_platform.tools.workspace import read_disk, write_disk
@@ -27,12 +27,19 @@ class Change:
         )
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
-    def write(self) -> None:
+    def write(self) -> FileWritten:
+        """Returns the event that ends the file's life as a virtual one."""
         write_disk(self.full, self.after)
+        return FileWritten("apply", self.path, self.after, None, on_disk=True)
+
+
+def tally(changes: list[Change], verb: str = "wrote") -> str:
+    refused = [f"refused {change.path}: {change.refusal}" for change in changes if change.refusal]
+    return "\n".join([*refused, f"{verb} {count(len(changes) - len(refused), 'file')}"])
 
 
 def pending_changes(files: Iterable[FileWritten], guard: Guard) -> list[Change]:
-    """The files that differ from the disk. The guard is asked again, since links and the config may have changed."""
+    """The guard is asked again, since links and the config may have changed."""
     changes = []
     for file in files:
         full, before, refusal = Path(guard.root, file.path), None, None
@@ -40,9 +47,7 @@ def pending_changes(files: Iterable[FileWritten], guard: Guard) -> list[Change]:
             if guard.resolve(file.path, writing=True) != file.path:
                 raise ToolError("it is now a link to another file")
             before = read_disk(str(full), file.path)
-            if before == file.content.encode():
-                continue
-            if (None if before is None else digest(before)) != file.base:
+            if before != file.content.encode() and (None if before is None else digest(before)) != file.base:
                 refusal = "it changed on disk since the run read it"
         except ToolError as error:
             refusal = str(error)

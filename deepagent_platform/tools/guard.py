@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import sys
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +18,12 @@ _BUILT_IN = re.compile(
 )
 _KEY_FILE = re.compile(rb'\s*(?:\{[^{}]{0,400}"private_key"\s*:\s*")?-----BEGIN [A-Z0-9 ]*PRIVATE KEY')
 _PACKAGE = Path(__file__).parent.parent
+
+
+def _is_imported(full: str) -> bool:
+    """Covers what a Python tool's module imports in turn."""
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values())
+    return full.endswith(".py") and full in files
 
 
 class Guard:
@@ -54,7 +61,7 @@ class Guard:
         path = real[len(self.root) :].lstrip("/")
         if self.denies(path) or (asked != path and self.denies(asked)):
             raise ToolError(f"access to {given} is denied")
-        if writing and self.is_own(path):
+        if writing and (self.is_own(path) or _is_imported(real)):
             raise ToolError(f"writing {given} is denied: it is part of the agents' own config")
         return path
 

@@ -1,5 +1,6 @@
 """The files that agents see: the disk below one folder, under the run's virtual files. Every route comes here."""
 
+import codecs
 import os
 import re
 import stat
@@ -78,8 +79,10 @@ def write_disk(full: Path, content: str) -> None:
 
 
 def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "replace") -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ToolError(f"{path} is UTF-16; save it as UTF-8")  # text, so not to be skipped like a binary
     if b"\0" in data[:8192]:
-        raise NotText(f"{path} is binary (or UTF-16), not UTF-8 text")
+        raise NotText(f"{path} is binary, not UTF-8 text")
     try:
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:
