@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_NAME = "deepagent-call"
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
@@ -21,5 +22,10 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
         except BaseException as error:
             future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name=_NAME, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def any_abandoned() -> bool:
+    """Whether a call is still running. At the end of a command, nobody waits for it any more."""
+    return any(thread.name == _NAME for thread in threading.enumerate())

@@ -109,10 +109,7 @@ def test_a_judge_that_prefers_the_first_does_not_decide_the_tournament(project, 
 
 def test_the_loop_says_when_it_hits_its_cap(project, server):
     server.brain = lambda _: submit(findings=[f"new {server.count}"])
-    assert (
-        "Stopped at the cap after 3 rounds"
-        in run(project, "loop-until-done", 1, max_rounds=3, format="markdown").answer
-    )
+    assert "Stopped at the cap in round 3" in run(project, "loop-until-done", 1, max_rounds=3, format="markdown").answer
 
 
 def test_recursive_analysis_reads_50_mb_and_finds_a_fact_across_a_cut(project, server):

@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, shape, verify } from "./lib/work.js";
+import { Job, itemsOf, role, verify } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -17,7 +17,7 @@ export const meta = {
 const finder = await role(args.finder, "general-purpose", args.question);
 const verifier = await role(args.verifier, "verifier");
 const job = new Job(finder);
-const schema = shape({ claims: finder.listOf(finder.text(200)) });
+const schema = finder.findingsAs("claims");
 
 const checked = await job.eachPart(await itemsOf(args), Math.min(finder.room, verifier.room), async ({ id, text }) => {
   phase("Find");

@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, shape } from "./lib/work.js";
+import { Job, itemsOf, role } from "./lib/work.js";
 import { bytes, inline, list, quoted, squeezed } from "./lib/text.js";
 
 export const meta = {
@@ -15,7 +15,7 @@ export const meta = {
 
 const finder = await role(args.finder, "general-purpose", args.question);
 const job = new Job(finder);
-const schema = shape({ findings: finder.listOf(finder.text(200)) });
+const schema = finder.findingsAs("findings");
 const key = (finding) => squeezed(finding).toLowerCase().replace(/[.!]$/, "");
 
 // Half of the room is for the input, and half for what is already known about it.
@@ -37,6 +37,6 @@ const findings = searches.flatMap(({ id, findings }) => findings.map((finding) =
 const capped = searches.filter((search) => search.capped).map(({ id }) => id);
 const rounds = searches.reduce((most, search) => Math.max(most, search.rounds), 0);
 const ending = capped.length
-  ? `Stopped at the cap after ${rounds} rounds, while still finding more in: ${capped.map(inline).join(", ")}.`
-  : `Ended after ${rounds} rounds.`;
+  ? `Stopped at the cap in round ${rounds}, while still finding more in: ${capped.map(inline).join(", ")}.`
+  : searches.length ? `Round ${rounds} found nothing new.` : "The input has no items.";
 await job.result(args.format, { findings, rounds, capped }, `${list(findings.map(({ id, finding }) => `${inline(id)}: ${inline(finding)}`))}\n\n${ending}`);

@@ -51,6 +51,6 @@ for (let round = 1; standing.length > 1 && !job.missing.length; round++) {
 const winner = standing.length === 1 ? { id: standing[0].id, text: await read(standing[0]) } : null;
 const ties = matches.filter(({ tie }) => tie).length;
 const verdict = winner
-  ? `## Winner: ${inline(winner.id)}\n\n${quoted(winner.text)}\n\n${matches.length} matches; ${ties} were ties, which the item listed first won.`
+  ? `## Winner: ${inline(winner.id)}\n\n${quoted(winner.text)}\n\nMatches: ${matches.length}.${ties ? ` Ties, which the item listed first won: ${ties}.` : ""}`
   : standing.length ? `## No winner yet; still standing\n\n${list(standing.map(({ id }) => inline(id)))}` : "The input has no items.";
 await job.result(args.format, { winner, standing: standing.map(({ id }) => id), matches }, verdict);

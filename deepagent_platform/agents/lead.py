@@ -24,14 +24,16 @@ async def _outcome(scripts: Scripts, script: Script) -> str:
     return told
 
 
-def _evaluation(context: Context, scripts: Scripts, tools: list[Tool], *, delegates: bool) -> Capability:
+def _evaluation(
+    context: Context, scripts: Scripts, tools: list[Tool], *, delegates: bool, small: bool = False
+) -> Capability:
     async def run(args: Args, caller: Caller) -> str:
         return await _outcome(scripts, scripts.record(caller.call, args["code"]))
 
     subagents = context.registry.subagents
     names = sorted((camel(tool.name) for tool in tools), key=lambda name: name != "readFile")
     example = GENERAL_PURPOSE if GENERAL_PURPOSE in subagents else next(iter(subagents), "")
-    text = instruction("eval", tools=names, delegates=delegates, example=example)
+    text = instruction("eval", tools=names, delegates=delegates, example=example, small=small)
     return Capability([Tool("eval", "Run JavaScript.", parameters("code", code=TEXT), run, "resumable")], text)
 
 
@@ -62,7 +64,9 @@ async def lead_kit(context: Context, dispatcher: Dispatcher, scripts: Scripts) -
         prompt = context.state.lead.prompt
         if interpreter and re.search(r"\b(script|javascript|eval)\b", prompt, re.IGNORECASE):
             return replace(
-                kit, capabilities=[_evaluation(context, scripts, tools, delegates=orchestrates)], must_call=True
+                kit,
+                capabilities=[_evaluation(context, scripts, tools, delegates=orchestrates, small=True)],
+                must_call=True,
             )
         if orchestrates and re.search(r"workflow", prompt, re.IGNORECASE):
             return replace(

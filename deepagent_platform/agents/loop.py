@@ -27,6 +27,8 @@ from deepagent_platform.text import one_line, suggest
 from deepagent_platform.tools.base import Caller
 
 MAX_REPAIRS = 2
+# A small model that has not got there by then only repeats itself, slowly.
+_SMALL_TURNS = 6
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _NOT_YET = object()
 
@@ -73,8 +75,9 @@ class Agent:
 
     async def _think(self) -> None:
         talk, emit = self.talk, self.context.emit
-        if talk.turns >= self.definition.max_turns:
-            raise TaskError("max_turns", f"it gave no answer in max_turns ({self.definition.max_turns}) model calls")
+        most = min(self.definition.max_turns, _SMALL_TURNS) if self.kit.profile.is_small else self.definition.max_turns
+        if talk.turns >= most:
+            raise TaskError("max_turns", f"it gave no answer in max_turns ({most}) model calls")
         if talk.size > self.kit.capacity:
             await self._summarize()
         for capability in self.kit.capabilities:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import threading
 
 import click
 
@@ -42,5 +43,11 @@ def main() -> None:
     except OSError as error:
         say(f"error: {error}")
         code = 3
+    if threading.active_count() > 1:
+        from deepagent_platform.threads import any_abandoned
+
+        if any_abandoned():  # an orderly exit would abort inside the embedded engine's native code
+            sys.stderr.flush()
+            os._exit(code or 0)
     gc.freeze()
     sys.exit(code)

@@ -20,12 +20,14 @@ export async function role(chosen, usual, ...instructions) {
   // A small model rambles unless its grammar ends the text.
   const text = (maxLength = 300) => (small ? { type: "string", maxLength } : { type: "string" });
   const listOf = (items, maxItems = 3) => (small ? { type: "array", items, maxItems } : { type: "array", items });
+  // ...and leaves a list empty unless it has first said what it sees.
+  const findingsAs = (name) => shape({ ...(small && { answer: text(300) }), [name]: listOf(text(200)) });
   const answer = async (label, description, most = 400) => {
     if (!small) return ask(label, description);
     const { answer } = await ask(label, description, shape({ answer: { ...text(most), minLength: 1 } }));
     return answer.length < most ? answer : `${answer} [cut]`;
   };
-  return { name, room: left, concurrency, ask, answer, text, listOf };
+  return { name, room: left, concurrency, ask, answer, text, listOf, findingsAs };
 }
 
 export async function itemsOf({ input, as }) {
