@@ -1,26 +1,24 @@
 """The library's entry point. The command line and the editor server stand on it too."""
 
 import asyncio
-import importlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from deepagent_platform.config.loader import Loader, Overrides
-from deepagent_platform.config.registry import Registry, changes
+from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import RESERVED_TOOLS
 from deepagent_platform.config.shape import merge
-from deepagent_platform.errors import StoreError, UsageError, require
-from deepagent_platform.events import Event, Notice, RunStarted
+from deepagent_platform.errors import UsageError
+from deepagent_platform.events import Event
 from deepagent_platform.interpreter.process import Process
+from deepagent_platform.opening import Kind, open_session
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.store.database import RunInfo, Store
-from deepagent_platform.store.journal import Journal
-from deepagent_platform.text import one_line
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
     from deepagent_platform.agents.context import Approver
     from deepagent_platform.agents.session import Session
 
-Kind = Literal["run", "chat", "workflow"]
 _GIVEN = "given"
 
 
@@ -61,15 +58,15 @@ class Team:
     tools: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
-    def _loader(self) -> Loader:
+    def loader(self) -> Loader:
         return Loader(self.path, replace(self.overrides, extra_models=(*self.models,), extra_tools=(*self.tools,)))
 
     @cached_property
     def registry(self) -> Registry:
-        return self._loader.load()
+        return self.loader.load()
 
     def store(self) -> Store:
-        return Store(self._loader.path.parent)
+        return Store(self.loader.path.parent)
 
     def run(self, prompt: str, **options: Unpack[RunOptions]) -> Outcome:
         """Give the lead a prompt. Like all calls that run something, it raises Unfinished unless the run is done."""
@@ -141,107 +138,8 @@ class Team:
         **options: Unpack[RunOptions],
     ) -> "AsyncIterator[Session]":
         """Open a new or stored run, for as many prompts as you like."""
-        registry = self.registry
-        workspace = self._checked_workspace()
         async with AsyncExitStack() as stack:
-            if not (registry.config.interpreter or getattr(run, "kind", run) == "workflow"):
-                if process:
-                    process.end()
-                process = None
-            elif process is None:
-                process = Process()  # first, so that it starts while the slow import below loads
-            if process:
-                stack.callback(process.end)
-            importlib.import_module("deepagent_platform.agents.session")
-            store = stack.enter_context(self.store())
-            stored = {
-                "settings": self.overrides.settings,
-                "vars": self.overrides.vars,
-                "cache": options.get("cache", False),
-                "presentation": presentation or {},
-            }
-            start = RunStarted(
-                store.new_id(),
-                "run" if isinstance(run, RunInfo) else run,
-                one_line(title, 200),
-                workspace,
-                stored,
-                registry.digests,
-            )
-            journal = Journal(store, run if isinstance(run, RunInfo) else start)
-            stack.callback(_close, journal)
-            journal.listeners += filter(None, [options.get("on_event")])
-            _announce(journal, start, is_new=not isinstance(run, RunInfo))
-            session = await self._assemble(journal, process, options)
-            stack.push_async_callback(session.aclose)
-            if options.get("watch"):
-                from deepagent_platform.config.watch import Watcher
-
-                stack.callback(Watcher(self._loader, session.reloaded).close)
-            yield session
-
-    def _checked_workspace(self) -> str:
-        """Also finds unset variables, before anything is stored or spent."""
-        registry = self.registry
-        if registry.temporal() is None:
-            for name in registry.config.models:
-                registry.model(name)
-            for name in registry.config.tools:
-                registry.tool(name)
-        workspace = os.path.realpath(self.workspace or ".")
-        if not os.path.isdir(workspace):
-            raise UsageError(f"the workspace {self.workspace} is not a folder")
-        return workspace
-
-    async def _assemble(self, journal: Journal, process: Process | None, options: RunOptions) -> "Session":
-        from deepagent_platform.agents.context import Context
-        from deepagent_platform.agents.executor import LocalExecutor
-        from deepagent_platform.agents.session import Session
-
-        registry = self.registry
-        for warning in registry.warnings:
-            journal.emit(Notice(str(warning), "warning"))
-        context = Context(registry, journal, LocalExecutor(journal.emit, self.models, self.tools))
-        context.approver, context.allowed = options.get("approver"), frozenset(options.get("allow", ()))
-        if temporal := registry.temporal():
-            require("temporalio", "temporal")
-            from deepagent_platform.distributed.executor import TemporalExecutor
-
-            context.executor = TemporalExecutor(context, temporal)
-        else:
-            used = {name for agent in (registry.lead, *registry.subagents.values()) for name in agent.tools}
-            for name in used.intersection(registry.config.tools):
-                if registry.config.tools[name].python:
-                    await context.local.tools(registry, name)
-        return Session(
-            context,
-            process,
-            cache=journal.state.start.options["cache"],
-            retry_failed=options.get("retry_failed", False),
-            streams=options.get("stream_text", False),
-        )
-
-
-def _announce(journal: Journal, start: RunStarted, *, is_new: bool) -> None:
-    if is_new:
-        for listener in journal.listeners:
-            listener(start)
-        return
-    before = journal.state.start
-    options = before.options | {key: value for key, value in start.options.items() if value}
-    journal.emit(
-        RunStarted(before.run, before.kind, before.title, start.workspace, options, start.config, resumed=True)
-    )
-    if changed := changes(before.config, start.config):
-        journal.emit(Notice(f"the config is not as it was ({changed}); finished work is kept"))
-
-
-def _close(journal: Journal) -> None:
-    # The outcome has already told of a store that cannot be written.
-    with suppress(StoreError):
-        journal.close()
-        if not (journal.state.lead.entries or journal.state.scripts):
-            journal.store.delete([journal.store.find(journal.id)])
+            yield await open_session(stack, self, run, title, presentation or {}, process, options)
 
 
 def load(

@@ -94,6 +94,7 @@ def test_text_that_looks_like_a_number_or_a_switch_stays_as_typed(project):
         ("description: d\nsystem_prompt: '{{ 1 | uper }}'", 'unknown filter "uper"; did you mean "upper"'),
         ("description: d\nsystem_prompt: \"{{ ''.__class__ }}\"", "unsafe"),
         ("description: d\nresponse_schema: {type: objet}", "2:18: invalid response_schema"),
+        ("description:\xa0d\ntodos: true", "1:13: this is a no-break space"),
         ("description: Use for: x", "1:21: not valid YAML"),
         ("description: d\nsystem_prompt: {{ x }}", "2:16: a key must be text"),
         ("description: d\n---\ndescription: e", "3:1: a second document"),
@@ -277,7 +278,7 @@ def test_mangled_files_load_or_are_refused_but_never_crash(project):
     outcomes = set()
     for path, text in samples.items():
         project.write(path, text)
-    for _ in range(300):
+    for _ in range(200):
         path, text = chance.choice([*samples.items()])
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(text))

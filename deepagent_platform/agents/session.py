@@ -1,7 +1,6 @@
 """An open run: give it a prompt or a workflow, or let it go on with what it was doing."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -18,9 +17,8 @@ from deepagent_platform.agents.lead import lead_kit
 from deepagent_platform.agents.loop import Agent
 from deepagent_platform.agents.scripts import Scripts, shortfall, workflow_code
 from deepagent_platform.config.faults import ConfigError
-from deepagent_platform.config.registry import Registry, changes
 from deepagent_platform.errors import DeepAgentError, StoreError, TaskError, UsageError
-from deepagent_platform.events import LEAD, InputGiven, Notice, RunFinished, Said, Status, ToolFinished
+from deepagent_platform.events import LEAD, InputGiven, RunFinished, Said, Status, ToolFinished
 from deepagent_platform.interpreter.process import Process
 from deepagent_platform.interpreter.sandbox import mend
 from deepagent_platform.outcome import Outcome
@@ -37,7 +35,6 @@ class Session:
         self._streams = streams
         self._dispatcher = Dispatcher(context, cache=cache, retry_failed=retry_failed)
         self._scripts = Scripts(context, self._dispatcher, process)
-        self._faults = ""
 
     async def ask(self, prompt: str) -> Outcome:
         """One turn of the lead."""
@@ -76,34 +73,6 @@ class Session:
             if not change.refusal:
                 self.context.emit(change.write())
         return tally(changes)
-
-    def reloaded(self, loaded: Registry | ConfigError) -> None:
-        """Take up a new registry, or report why the last good one stays."""
-        context, before = self.context, self.context.registry
-        if isinstance(loaded, ConfigError):
-            if str(loaded) != self._faults:
-                context.emit(Notice(f"not reloaded; the last good config stays:\n{loaded}", "warning"))
-            self._faults = str(loaded)
-            return
-        changed = changes(before.digests, loaded.digests)
-        if changed or self._faults:
-            context.emit(Notice(f"reloaded: {changed or 'the config is good again'}"))
-            context.registry = loaded
-        self._faults = ""
-        for warning in {
-            fault.message: fault
-            for fault in loaded.warnings
-            if fault.message not in {old.message for old in before.warnings}
-        }.values():
-            context.emit(Notice(str(warning), "warning"))
-        fixed = {
-            "limits.concurrency": before.config.limits.concurrency != loaded.config.limits.concurrency,
-            "executor": before.config.executor != loaded.config.executor,
-            ".env": before.dotenv != loaded.dotenv,
-        } | dict.fromkeys(map(os.path.relpath, context.local.custom.edited_modules()), True)
-        if names := [name for name, differs in fixed.items() if differs]:
-            context.emit(Notice(f"cannot reload {', '.join(names)}; that takes a restart", "warning"))
-            context.registry = loaded
 
     async def aclose(self) -> None:
         self._scripts.close()

@@ -15,10 +15,11 @@ from deepagent_platform.cli.garbage import collect_soon
 from deepagent_platform.cli.options import Flags, export_dotenv
 from deepagent_platform.cli.progress import Progress, progress_for
 from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
+from deepagent_platform.opening import Kind
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.report.overview import summary
 from deepagent_platform.store.database import RunInfo
-from deepagent_platform.team import Kind, Team
+from deepagent_platform.team import Team
 from deepagent_platform.text import as_text, count, printable, to_json
 
 if TYPE_CHECKING:

@@ -10,9 +10,10 @@ from deepagent_platform.cli.drive import Action, closing_words, opened, perform
 from deepagent_platform.cli.options import Flags
 from deepagent_platform.cli.terminal import answer, is_interactive, say
 from deepagent_platform.errors import DeepAgentError
+from deepagent_platform.opening import Kind
 from deepagent_platform.report.overview import todo_line
 from deepagent_platform.store.database import RunInfo
-from deepagent_platform.team import Kind, Team
+from deepagent_platform.team import Team
 from deepagent_platform.text import one_line, suggest
 from deepagent_platform.threads import in_thread
 

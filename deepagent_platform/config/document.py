@@ -152,8 +152,17 @@ def parse(start: Place, text: str | None = None) -> Document:
     if len(roots) > 1:
         raise builder.place(roots[1]).error('a second document starts here; a file holds one, so remove the "---"')
     if not isinstance(roots[0].value, dict):
-        raise builder.place(roots[0]).error('expected lines of "key: value", with a space after each colon')
+        expected = 'expected lines of "key: value", with a space after each colon'
+        raise _no_break_space(start) or builder.place(roots[0]).error(expected)
     return Document(start, roots[0], builder.faults)
+
+
+def _no_break_space(start: Place) -> Exception | None:
+    """One that was pasted from a page, where YAML needs a plain space, shows up as an error somewhere else."""
+    if found := re.search(r"(?m)^ *(?:-|[\w-]+:)?\xa0", start.text):
+        line = start.text.count("\n", 0, found.start()) + 1
+        return start.at(line, len(found[0])).error("this is a no-break space; YAML needs a plain one")
+    return None
 
 
 def _explain(start: Place, error: yaml.MarkedYAMLError) -> Exception:
@@ -164,8 +173,8 @@ def _explain(start: Place, error: yaml.MarkedYAMLError) -> Exception:
     line = place.fault("").source
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return place.at(place.line, line.index("\t") + 1).error("a tab is used to indent; YAML needs spaces")
-    if "\xa0" in line:
-        return place.at(place.line, line.index("\xa0") + 1).error("this is a no-break space; YAML needs plain spaces")
+    if unbreakable := _no_break_space(start):
+        return unbreakable
     if "nesting depth" in problem:
         return place.error(_TOO_DEEP)
     advice = ""
