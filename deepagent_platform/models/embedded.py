@@ -94,7 +94,7 @@ class EmbeddedChat(OwnChat):
                 if chunk.usage:
                     usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise EngineError(str(error)) from error
+            raise EngineError(str(error).partition("\n")[0]) from error
         return "".join(pieces), finish, usage
 
 

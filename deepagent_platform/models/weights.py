@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -36,13 +35,10 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
                 tell(f"quantizing {name}; this happens once")
                 _quantize(mistralrs, source, saved)
         tell(f"loading {name}")
-        # Without a seed of its own, the engine would give the same wrong answer on every retry.
         shards = sorted(file.name for file in saved.glob("*.uqff"))
-        return mistralrs.Runner(
-            mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards), prefix_cache_n=2, seed=secrets.randbits(32)
-        )
+        return mistralrs.Runner(mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards), prefix_cache_n=2)
     except Exception as error:  # the hub's client and the engine raise many kinds
-        raise RunStopped(f"cannot load the embedded model {name}: {describe(error)}") from error
+        raise RunStopped(f"cannot load the embedded model {name}: {describe(error).splitlines()[0]}") from error
 
 
 def _download(name: str, tell: Callable[[str], None]) -> str:
