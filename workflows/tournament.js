@@ -2,7 +2,7 @@ import { Job, itemsOf, role, score, shape, wholeOf } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
-  description: "Finds the best item by judging pairs",
+  description: "Picks the best item by judging pairs",
   args: {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },

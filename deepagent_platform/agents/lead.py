@@ -10,7 +10,7 @@ from deepagent_platform.agents.dispatch import Dispatcher
 from deepagent_platform.agents.host import camel
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.scripts import Scripts, workflow_code
-from deepagent_platform.agents.shortlist import call_schema, paths_in, shortlist
+from deepagent_platform.agents.shortlist import call_schema, shortlist
 from deepagent_platform.agents.todos import Todos
 from deepagent_platform.config.loader import GENERAL_PURPOSE
 from deepagent_platform.store.state import Script
@@ -46,7 +46,7 @@ def _saved_workflows(context: Context, scripts: Scripts, *, small: bool) -> Capa
     schema = parameters("name", name=TEXT, args={"type": "object"})
     if small:
         workflows = shortlist(context.state.lead.prompt, workflows)
-        schema = call_schema(workflows, paths_in(context.state.lead.prompt, context.workspace))
+        schema = call_schema(workflows, context.state.lead.prompt, context.workspace)
     tool = Tool("run_workflow", "Run a saved workflow.", schema, run, "resumable")
     return Capability([tool], instruction("workflows", workflows=workflows, small=small))
 

@@ -8,8 +8,7 @@ from deepagent_platform.tools.base import parameters
 from deepagent_platform.tools.workspace import Workspace
 
 _CLOSED = {"additionalProperties": False}
-# Left to itself, the model writes slugs like the workflows' names, which its subagents then only echo.
-_SENTENCE = {"pattern": "^[^a-z].*$", "maxLength": 200}
+_MOST_WORDS = 60
 _PATH_ARGUMENTS = ("input", "paths")
 
 
@@ -39,25 +38,33 @@ def shortlist(prompt: str, workflows: list[Workflow]) -> list[Workflow]:
     return [workflow for workflow, score in zip(workflows, scores, strict=True) if score == max(scores)]
 
 
-def call_schema(workflows: list[Workflow], paths: list[str]) -> dict[str, Any]:
-    """Only required arguments are offered, and an input can only be a path that the request names."""
+def _phrases(prompt: str) -> list[str]:
+    """Runs of the request's own words, other than those about the workflow itself."""
+    words = re.findall(r"[\w./'-]*\w", prompt)[:_MOST_WORDS]
+    runs = [
+        " ".join(words[start:end])
+        for start in range(len(words))
+        for end in range(start + 2, min(start + 12, len(words)) + 1)
+    ]
+    return [*dict.fromkeys(run for run in runs if "workflow" not in run.lower())] or [" ".join(words)]
+
+
+def call_schema(workflows: list[Workflow], prompt: str, workspace: Workspace) -> dict[str, Any]:
+    """Only required arguments are offered. Left free, the model invents paths and writes slugs for questions,
+    so it picks both from the request."""
+    paths, phrases = paths_in(prompt, workspace), _phrases(prompt)
     calls = []
     for workflow in workflows:
         needed: dict[str, Any] = {}
         for name, argument in workflow.meta.args.items():
-            if paths and name in _PATH_ARGUMENTS:
-                needed[name] = {"enum": paths}
+            if name in _PATH_ARGUMENTS and (paths or argument.required):
+                needed[name] = {"enum": paths or ["."]}
             elif argument.required:
-                bounds: dict[str, Any] = {
-                    "string": _SENTENCE,
+                kinds: dict[str, Any] = {
+                    "string": {"enum": phrases},
                     "array": {"items": {"type": "string"}, "maxItems": 8},
                 }
-                needed[name] = {
-                    "type": argument.type,
-                    **({} if name in _PATH_ARGUMENTS else bounds.get(argument.type, {})),
-                }
-        calls.append(
-            parameters("name", "args", name={"const": workflow.name}, args=parameters(*needed, **needed) | _CLOSED)
-            | _CLOSED
-        )
+                needed[name] = {"type": argument.type, **kinds.get(argument.type, {})}
+        call = parameters("name", "args", name={"const": workflow.name}, args=parameters(*needed, **needed) | _CLOSED)
+        calls.append(call | _CLOSED)
     return calls[0] if len(calls) == 1 else {"anyOf": calls}
