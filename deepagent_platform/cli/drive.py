@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
-from deepagent_platform.cli.garbage import collect_soon
+from deepagent_platform.cli import garbage
 from deepagent_platform.cli.options import Flags, export_dotenv
 from deepagent_platform.cli.progress import Progress, progress_for
 from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
@@ -74,7 +74,7 @@ async def opened(
         watch=flags.watch,
         **options,
     ) as session:
-        collect_soon()
+        asyncio.get_running_loop().call_later(0.5, garbage.resume)  # by then the provider's SDK is imported too
         yield session, progress
 
 

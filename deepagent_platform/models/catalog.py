@@ -1,7 +1,5 @@
 """From a model's name to a chat model, with its price and context window."""
 
-import asyncio
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,21 +119,13 @@ async def connect(model: Offer, env: Mapping[str, str], root: Path, tell: Callab
         "params": spec.params,
         "is_private": spec.base_url is not None,
     }
-    # Importing aiohttp is mostly loading certificates, which needs no GIL and so hides behind the SDK's import.
-    transport = asyncio.get_running_loop().run_in_executor(None, importlib.import_module, "aiohttp")
-    client = _client_class(provider, spec.api or ("chat" if address else "responses"))
-    await transport
-    return client(**options)
-
-
-def _client_class(provider: str, api: str) -> type[BaseChatModel]:
     if provider == "anthropic":
         from deepagent_platform.models.anthropic_chat import Messages
 
-        return Messages
+        return Messages(**options)
     from deepagent_platform.models.openai_chat import ChatCompletions, Responses
 
-    return ChatCompletions if api == "chat" else Responses
+    return (ChatCompletions if (spec.api or ("chat" if address else "responses")) == "chat" else Responses)(**options)
 
 
 def _through_langchain(model: Offer) -> BaseChatModel:

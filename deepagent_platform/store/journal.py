@@ -11,6 +11,8 @@ from deepagent_platform.store.state import RunState
 
 Listener = Callable[[ev.Event], None]
 _LAZY_SECONDS = 0.05
+_GATHER_SECONDS = 0.003
+_CROWD = 16
 
 
 class Journal:
@@ -46,10 +48,10 @@ class Journal:
             listener(event)
 
     async def commit(self) -> None:
-        """Wait until all that was emitted is stored. Callers in one pass of the event loop share one write."""
+        """Wait until all that was emitted is stored. In a crowd, callers wait a moment to share one write."""
         if self._buffer:
             if not self._waiters:
-                self._loop.call_soon(self._release)
+                self._loop.call_later(_GATHER_SECONDS * (len(self.state.running) >= _CROWD), self._release)
             self._waiters.append(waiter := self._loop.create_future())
             await waiter
 
