@@ -25,7 +25,7 @@ validate: $(VENV)/.core ## Check the config, prompts and workflows
 	@$(BIN)/deepagent validate $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev ## Run ruff on all code and mypy on the source
 	$(BIN)/ruff check .

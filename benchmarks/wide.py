@@ -110,7 +110,6 @@ def runs(number):
 
 def wide():
     with scratch() as project:
-        project.configure(vars={"project": "x"})
         for command in ("--help", "init", "validate", "schema", "render worker"):
             row(command, f"{median(lambda command=command: seconds(project, *command.split()), 3):.2f} s")
     compare("files", (5000, 50_000), files)

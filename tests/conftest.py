@@ -31,7 +31,6 @@ def project(tmp_path, server, protocol):
 def starter(project):
     """A project with the starter team."""
     (project.root / "subagents/worker.yaml").unlink()
-    project.configure(vars={"project": "this project"})
     project.cli("init")
     return project
 

@@ -110,4 +110,5 @@ def test_an_editor_can_cancel_sees_reloads_and_hears_of_a_broken_config(project,
         with pytest.raises(acp.RequestError, match="did you mean"):
             await agent.new_session(cwd=str(project.root), mcp_servers=[])
 
-    assert "fresh: Brand new" in edit(project, work)[0].text()
+    assert edit(project, work)[0].text() == "quick"
+    assert "fresh: Brand new" in server.lead[-1].said[-2]

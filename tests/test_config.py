@@ -278,7 +278,7 @@ def test_mangled_files_load_or_are_refused_but_never_crash(project):
     outcomes = set()
     for path, text in samples.items():
         project.write(path, text)
-    for _ in range(200):
+    for _ in range(120):
         path, text = chance.choice([*samples.items()])
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(text))

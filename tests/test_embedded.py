@@ -6,7 +6,8 @@ SMALLEST = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(autouse=True)
-def embedded(project):
+def embedded(project, monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")  # its threads spin while other tests hold the cores
     project.configure(models={"main": {"model": SMALLEST, "params": {"temperature": 0}}})
 
 

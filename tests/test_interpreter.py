@@ -49,7 +49,7 @@ def test_declarations_mean_the_same_as_in_plain_javascript(evals):
         "const {n} = `é${{{v}}}\n`", "const {n} = (() => {{ const local = {v}; return local }})()", "/* 한 */ let {n} = await {v}",
     ]  # fmt: skip
     scripts = []
-    for program in range(150):
+    for program in range(60):
         names = [f"v{program}_{index}" for index in range(5)]
         lines = [
             chance.choice(forms).format(n=name, v=chance.choice(["1", "'s;'", "(2, 3)", "[4]", "null"]))

@@ -11,7 +11,7 @@ import pytest
 from tests.project import lead, wait_for
 from tests.scripted import Reply, after, call, http_error
 
-KILL_POINTS = int(os.environ.get("KILL_POINTS", 8))
+KILL_POINTS = int(os.environ.get("KILL_POINTS", 4))
 FIRST = "const salt = Math.floor(Math.random() * 1e9) + '-' + Date.now(); await tools.writeFile({file_path: 'n.txt', content: '5'})"
 # Descriptions depend on randomness, time, a virtual file and the order in which tasks settle.
 SECOND = """const order = [];

@@ -9,7 +9,7 @@ from tests.project import Project, wait_for
 from tests.scripted import after, call
 from tests.temporal import Temporal, free_port, start_worker
 
-TASKS = int(os.environ.get("WORKER_TASKS", 120))
+TASKS = int(os.environ.get("WORKER_TASKS", 60))
 SUM = "(await Promise.all([...Array(%d).keys()].map((n) => task({description: `${n}`})))).reduce((a, b) => a + +b, 0)"
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 OUT_OF_MEMORY, OUT_OF_STACK = 71, 72
+_LARGEST_TEXT = 160 * 2**20
 
 
 def _die_with(parent: int) -> None:
@@ -24,11 +25,30 @@ def _die_with(parent: int) -> None:
     os._exit(0)
 
 
-def _limit_memory(megabytes: int) -> None:
-    status = Path("/proc/self/status")
-    if status.exists():
-        used = int(status.read_text().partition("VmData:")[2].split()[0]) * 1024
-        resource.setrlimit(resource.RLIMIT_DATA, (used + (megabytes + 8) * 2**20,) * 2)
+class _Memory:
+    """The limit on memory, where the system can enforce one."""
+
+    def __init__(self, megabytes: int) -> None:
+        status = Path("/proc/self/status")
+        used = int(status.read_text().partition("VmData:")[2].split()[0]) * 1024 if status.exists() else None
+        self._base = used and used + (megabytes + 8) * 2**20
+        self._arriving = self._largest = 0
+        self._apply()
+
+    def expect(self, message: str) -> None:
+        """Joining a large text's pieces takes a few times its size for a moment. That is not the script's doing."""
+        self._arriving = self._arriving + len(message) if message.startswith('{"op":"piece"') else 0
+        if self._largest < self._arriving <= _LARGEST_TEXT:
+            self._largest = self._arriving
+            self._apply()
+
+    def _apply(self) -> None:
+        if self._base:
+            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            soft = self._base + 4 * self._largest
+            resource.setrlimit(
+                resource.RLIMIT_DATA, (soft if hard == resource.RLIM_INFINITY else min(soft, hard), hard)
+            )
 
 
 async def _advance(context: Any) -> str:
@@ -44,9 +64,10 @@ async def _advance(context: Any) -> str:
 async def _serve(context: Any, channel: int) -> None:
     receive = context.eval_handle("$receive")
     with open(channel, "rb", closefd=False) as incoming, open(channel, "wb", closefd=False) as outgoing:
-        _limit_memory(int(incoming.readline()))
+        memory = _Memory(int(incoming.readline()))
         for line in incoming:
             allowance, _, message = line.decode().partition(" ")
+            memory.expect(message)
             began = time.process_time()
             signal.setitimer(signal.ITIMER_PROF, max(0.001, float(allowance)))
             receive.call(message).dispose()
