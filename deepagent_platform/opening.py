@@ -58,7 +58,7 @@ async def open_session(
         journal = Journal(
             store, RunStarted(Store.new_id(), run, one_line(title, 200), workspace, kept, registry.digests)
         )
-    stack.callback(_close, journal)
+    stack.push(lambda _, error, __: _close(journal, is_misuse=isinstance(error, UsageError)))
     journal.listeners += filter(None, [options.get("on_event")])
     if isinstance(run, RunInfo):
         _take_up(journal, registry, workspace, kept)
@@ -124,9 +124,12 @@ async def _assemble(
     return session
 
 
-def _close(journal: Journal) -> None:
+def _close(journal: Journal, *, is_misuse: bool) -> None:
+    """A run that did nothing is not kept: `deepagent resume` would take it for the one to go on with."""
+    state = journal.state
+    has_worked = state.tasks or state.totals.tokens or any(talk.has_effects for talk in state.talks.values())
     # The outcome has already told of a store that cannot be written.
     with suppress(StoreError):
         journal.close()
-        if not (journal.state.lead.entries or journal.state.scripts):
+        if not (state.lead.entries or state.scripts) or (is_misuse and not has_worked and not state.start.resumed):
             journal.store.delete([journal.store.find(journal.id)])

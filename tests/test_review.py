@@ -186,6 +186,7 @@ def test_a_second_review_with_the_cache_pays_for_the_edited_file_alone(project, 
 
 def test_a_review_of_nothing_that_exists_is_wrong_usage(project):
     assert "no file or folder srcc" in project.cli("review", "srcc", code=2).stderr
+    assert project.json("runs", "--json") == []
     (project.root / "subagents/security.yaml").unlink()
     assert "tags: [reviewer]" in project.cli("review", code=2).stderr
 
@@ -193,3 +194,11 @@ def test_a_review_of_nothing_that_exists_is_wrong_usage(project):
 def test_source_in_utf_16_is_not_passed_over_as_binary(project):
     project.write("a.py", CODE.encode("utf-16"))
     assert "not reviewed: a.py (a.py is UTF-16" in project.cli("review", code=3).stdout
+
+
+def test_the_starter_workflows_are_not_reviewed_and_a_misspelt_tag_is_caught(starter):
+    starter.write("subagents/typo.yaml", "description: d\ntags: [reviewers]")
+    starter.write("workflows/lib/mine.js", "export const one = 1;")
+    planned = starter.cli("review", "--dry-run", "--format", "json")
+    assert [*json.loads(planned.stdout)["plan"]["files"]] == ["workflows/lib/mine.js"]
+    assert 'typo.yaml:2:8: warning: the tag "reviewers"' in planned.stderr

@@ -130,3 +130,12 @@ def test_make_run_hands_the_prompt_over_as_typed(project, server):
     assert done.returncode == 0, done.stderr
     assert wait_for(lambda: server.requests)[0].prompt == prompt
     assert not (REPOSITORY / "pwned").exists()
+
+
+def test_closed_pipes_do_not_stop_a_run(project, server):
+    server.brain = lead(call("eval", code="console.log(1); await task({description: 'x'})"))
+    run = project.start("run", "go", "--json")
+    run.stdout.close()
+    run.stderr.close()
+    assert run.wait(60) == 0
+    assert project.json("show", "--json")["answer"] == "1\ndid x"

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import BinaryIO
 
@@ -14,7 +15,8 @@ _UNESCAPED = re.compile("[\x7f-\x9f]")
 
 def say(text: str) -> None:
     """Progress, warnings and errors."""
-    print(printable(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a closed pipe is no reason to stop a paid run
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def answer(text: str, end: str = "\n") -> None:

@@ -1,5 +1,6 @@
 """Loads a config into a registry, finding all its faults in one pass."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -277,6 +278,11 @@ class _Load:
                 result_schema.validator(spec.response_schema)
             except ValueError as error:
                 self.faults.append(document.place(*path, "response_schema").fault(f"invalid response_schema: {error}"))
+        if "reviewer" not in spec.tags:
+            for tag in spec.tags:
+                if difflib.get_close_matches(tag.lower(), ["reviewer"], cutoff=0.85):
+                    message = f'the tag "{tag}" does not make it a reviewer; did you mean "reviewer"?'
+                    self.faults.append(document.place(*path, "tags").find(tag).fault(message, "warning"))
         for pattern in spec.files:
             try:
                 glob.translate(pattern, flags=GLOB_FLAGS)

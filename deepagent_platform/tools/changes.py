@@ -5,11 +5,13 @@ import os
 import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from wcmatch import glob
 
 from deepagent_platform.config.registry import Definition
+from deepagent_platform.config.sources import STARTER
 from deepagent_platform.text import one_line
 from deepagent_platform.tools.base import ToolError
 from deepagent_platform.tools.files import lines_of, matcher, select
@@ -62,6 +64,17 @@ def _changed(workspace: Workspace, base: str) -> dict[str, str | None]:
     return changed | dict.fromkeys(untracked.split("\0")[:-1], "")
 
 
+def _is_shipped(workspace: Workspace, path: str) -> bool:
+    """An untouched copy of one of our workflows, which nobody means to pay a review for."""
+    if not path.endswith(".js"):
+        return False
+    full, own = Path(workspace.full(path)), workspace.guard.registry.root.resolve() / "workflows"
+    if not full.is_relative_to(own):
+        return False
+    shipped = STARTER / "workflows" / full.relative_to(own)
+    return shipped != full and shipped.is_file() and shipped.read_bytes() == workspace.content(path)
+
+
 def review_files(
     workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
 ) -> dict[str, Any]:
@@ -100,6 +113,7 @@ def review_files(
         )
         try:
             reason = reason or ("a folder" if os.path.isdir(workspace.full(path)) else None)
+            reason = reason or ("as shipped" if _is_shipped(workspace, path) else None)
             parts = [] if reason else review_parts(workspace, path, old or "", room)
             reason = reason or (None if parts else "same content" if old else "empty")
         except BadRequest:
