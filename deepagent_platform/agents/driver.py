@@ -42,6 +42,7 @@ class Driver:
         self._error: BaseException | None = None
         self._batches = 0
         self._open_tasks = 0
+        self._was_partial = bool(script.result and script.result.missing)
         self.logs: list[str] = []
 
     async def restore(self) -> None:
@@ -141,15 +142,14 @@ class Driver:
 
     async def _replay(self) -> None:
         script = self._script
-        self._was_partial = bool(script.result and script.result.missing)
         steps = []
         for step in script.steps:
             keys = []
             for key in filter(self._open.__contains__, step.settled):
-                if key not in self._orders and not self._holds(key):
+                if not self._holds(key):
+                    if key in self._orders:
+                        continue
                     await self._call(key, self._open[key])
-                elif not self._holds(key):
-                    continue
                 keys.append(key)
             if keys:
                 steps.append(ScriptStepped(script.id, keys, at=step.at))

@@ -1,6 +1,6 @@
 """Model names: which providers exist, and what `auto` means."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from deepagent_platform.text import suggest
 
@@ -24,9 +24,9 @@ def auto(env: Mapping[str, str]) -> tuple[str, str]:
     return EMBEDDED, f"none of {', '.join(USUAL_KEYS.values())} is set"
 
 
-def problem_with(reference: str, named: Iterable[str], excused: Container[str] = ()) -> str | None:
+def problem_with(reference: str, named: Iterable[str]) -> str | None:
     """Why `reference` names no model, if it does not."""
-    if reference in named or reference in excused:
+    if reference in named:
         return None
     provider, colon, name = reference.partition(":")
     if not colon or not name.strip():

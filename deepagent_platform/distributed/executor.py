@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import time
-import zlib
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -21,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from deepagent_platform.agents.context import Context
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import Temporal
-from deepagent_platform.distributed.protocol import Done, Step, connect, files_digest, pack, too_large
+from deepagent_platform.distributed.protocol import Done, Step, connect, files_digest, pack, too_large, unpack
 from deepagent_platform.distributed.workflow import StepWorkflow
 from deepagent_platform.errors import RunStopped, TaskError
 from deepagent_platform.events import Failure, Notice, Replied
@@ -145,7 +144,7 @@ class TemporalExecutor:
                         )
                         is_old = False
                     failing_since = None
-                    return _unpack(await handle.result())
+                    return unpack(await handle.result(), Done)
                 except WorkflowFailureError as error:
                     if isinstance(error.cause, CancelledError) and not is_call:
                         continue  # it was joined while an earlier Ctrl-C was still ending it
@@ -194,16 +193,12 @@ class TemporalExecutor:
             said = news
 
 
-def _unpack(data: bytes) -> Done:
-    return msgspec.json.decode(zlib.decompress(data), type=Done)
-
-
 def _failed(error: WorkflowFailureError, *, is_call: bool) -> Done:
     cause: BaseException = error
     while cause.__cause__ and not (isinstance(cause, ApplicationError) and cause.type == "deepagent"):
         cause = cause.__cause__
     if isinstance(cause, ApplicationError) and cause.type == "deepagent":
-        return _unpack(cause.details[0])
+        return unpack(cause.details[0], Done)
     if is_call:
         return Done(
             failure=Failure("tool", f"its worker was lost ({cause}), so this call may or may not have happened")

@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from temporalio.client import Client, TLSConfig
@@ -40,8 +40,15 @@ class Done(msgspec.Struct):
     events: list[AnyEvent] = []
 
 
+M = TypeVar("M", Step, Done)
+
+
 def pack(message: Step | Done) -> bytes:
     return zlib.compress(msgspec.json.encode(message), 1)
+
+
+def unpack(data: bytes, kind: type[M]) -> M:
+    return msgspec.json.decode(zlib.decompress(data), type=kind)
 
 
 def too_large(data: bytes, what: str) -> str | None:

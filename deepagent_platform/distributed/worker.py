@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import signal
 import time
-import zlib
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +16,7 @@ from temporalio.worker import Worker
 
 from deepagent_platform.agents.executor import LocalExecutor
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.distributed.protocol import VERSION, Done, Step, connect, files_digest, pack, too_large
+from deepagent_platform.distributed.protocol import VERSION, Done, Step, connect, files_digest, pack, too_large, unpack
 from deepagent_platform.distributed.workflow import ACTIVITY, StepWorkflow
 from deepagent_platform.errors import DeepAgentError, RunStopped, TaskError, UsageError
 from deepagent_platform.events import Event, Failure
@@ -55,7 +54,7 @@ class Steps:
 
     @activity.defn(name=ACTIVITY)
     async def perform(self, data: bytes) -> bytes:
-        step = msgspec.json.decode(zlib.decompress(data), type=Step)
+        step = unpack(data, Step)
         events: list[Any] = []
         _events.set(events)
         clock, done = Clock(step.seconds), Done(events=events)

@@ -15,6 +15,7 @@ from deepagent_platform.config.sources import STARTER
 from deepagent_platform.text import one_line
 from deepagent_platform.tools.base import ToolError
 from deepagent_platform.tools.files import lines_of, matcher, select
+from deepagent_platform.tools.guard import Denied
 from deepagent_platform.tools.workspace import NotText, Workspace, decode
 
 _CONTEXT_LINES = 12
@@ -75,6 +76,18 @@ def _is_shipped(workspace: Workspace, path: str) -> bool:
     return shipped != full and shipped.is_file() and shipped.read_bytes() == workspace.content(path)
 
 
+def _reason_to_skip(workspace: Workspace, path: str, old: str | None, reviewers: list[str]) -> str | None:
+    if old is None:
+        return "deleted"
+    if not workspace.guard.allows(path):
+        return "denied"
+    if not reviewers:
+        return "no reviewer matches"
+    if os.path.isdir(workspace.full(path)):
+        return "a folder"
+    return "as shipped" if _is_shipped(workspace, path) else None
+
+
 def review_files(
     workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
 ) -> dict[str, Any]:
@@ -102,29 +115,19 @@ def review_files(
     plan: dict[str, Any] = {"files": [], "skipped": [], "unreadable": []}
     for path, old in sorted(candidates.items()):
         names = [name for name, pattern in globs.items() if pattern.match(path)]
-        reason = (
-            "deleted"
-            if old is None
-            else "denied"
-            if not workspace.guard.allows(path)
-            else None
-            if names
-            else "no reviewer matches"
-        )
         try:
-            reason = reason or ("a folder" if os.path.isdir(workspace.full(path)) else None)
-            reason = reason or ("as shipped" if _is_shipped(workspace, path) else None)
+            reason = _reason_to_skip(workspace, path, old, names)
             parts = [] if reason else review_parts(workspace, path, old or "", room)
             reason = reason or (None if parts else "same content" if old else "empty")
         except BadRequest:
             raise
         except NotText:
             reason = "binary"
-        except ToolError as error:
-            if "is denied" not in str(error):
-                plan["unreadable"].append({"file": path, "reason": str(error)})
-                continue
+        except Denied:
             reason = "denied"
+        except ToolError as error:
+            plan["unreadable"].append({"file": path, "reason": str(error)})
+            continue
         if reason:
             plan["skipped"].append({"file": path, "reason": reason})
         else:

@@ -20,6 +20,10 @@ _KEY_FILE = re.compile(rb'\s*(?:\{[^{}]{0,400}"private_key"\s*:\s*")?-----BEGIN 
 _PACKAGE = Path(__file__).parent.parent
 
 
+class Denied(ToolError):
+    """The path is in the workspace, but agents may not have it."""
+
+
 def _is_imported(full: str) -> bool:
     """Covers what a Python tool's module imports in turn."""
     files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values())
@@ -60,14 +64,14 @@ class Guard:
             raise ToolError(f"{given} is outside the workspace")
         path = real[len(self.root) :].lstrip("/")
         if self.denies(path) or (asked != path and self.denies(asked)):
-            raise ToolError(f"access to {given} is denied")
+            raise Denied(f"access to {given} is denied")
         if writing and (self.is_own(path) or _is_imported(real)):
-            raise ToolError(f"writing {given} is denied: it is part of the agents' own config")
+            raise Denied(f"writing {given} is denied: it is part of the agents' own config")
         return path
 
     def check_content(self, path: str, data: bytes) -> None:
         if _KEY_FILE.match(data, 0, 1000):
-            raise ToolError(f"access to {path} is denied: it is a private key")
+            raise Denied(f"access to {path} is denied: it is a private key")
 
     def is_own(self, path: str) -> bool:
         full = Path(self.root.lower(), path.lower())
