@@ -37,6 +37,11 @@ class Totals(Struct):
     saved_cost: float = 0.0
 
 
+def add_cost(total: float, more: float | None) -> float:
+    """Rounded far below any price, because ten binary 0.1s fall short of 1 and would let a request past a limit."""
+    return round(total + (more or 0), 12)
+
+
 class Todo(Struct):
     content: str
     status: Literal["pending", "in_progress", "completed"]

@@ -148,6 +148,15 @@ def test_a_limit_cannot_be_caught_keeps_what_is_in_flight_and_names_the_way_on(p
     assert server.count == 18
 
 
+@pytest.mark.parametrize(("dollars_each", "limit"), [(0.1, 1), (0.1, 0.8), (0.7, 2.1)])
+def test_spending_exactly_max_cost_stops_the_run(project, server, dollars_each, limit):
+    project.configure(limits={"max_cost": limit, "concurrency": 1})
+    project.configure_model(price={"input": dollars_each * 10_000, "output": 0})
+    project.save_workflow("for (;;) await task({description: 'x'})")
+    outcome = project.outcome("workflow", "job")
+    assert (outcome.status, outcome.totals.cost, server.count) == ("stopped", limit, round(limit / dollars_each))
+
+
 @pytest.mark.parametrize("route", ["lead", "script", "subagent"])
 def test_approval_is_asked_on_every_route_and_never_assumed(project, server, route):
     project.configure(approve=["write_file"], workspace={"write": True})

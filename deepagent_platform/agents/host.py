@@ -11,7 +11,7 @@ from deepagent_platform.agents.todos import Todos
 from deepagent_platform.config.registry import Definition
 from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS
 from deepagent_platform.errors import RunStopped, UsageError
-from deepagent_platform.events import ScriptStarted
+from deepagent_platform.events import ScriptStarted, add_cost
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
 from deepagent_platform.text import suggest, to_json
 from deepagent_platform.tools import changes, items
@@ -149,7 +149,7 @@ class Host:
             read = (work["bytes"] + work["tasks"] * (len(kit.system) + len(to_json(kit.specs)))) // BYTES_PER_TOKEN
             written = work["tasks"] * _ANSWER_TOKENS
             tasks, tokens = tasks + work["tasks"], tokens + read + written
-            cost += read * (kit.profile.input_price or 0) + written * (kit.profile.output_price or 0)
+            cost = add_cost(cost, read * (kit.profile.input_price or 0) + written * (kit.profile.output_price or 0))
             is_priced &= kit.profile.input_price is not None
         limits = context.registry.config.limits
         needs = {"max_tasks": tasks, "max_tokens": tokens, "max_cost": cost}

@@ -62,7 +62,7 @@ class Overview(msgspec.Struct):
 
 def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
     account.tokens += reply.usage.input + reply.usage.output
-    account.cost = None if reply.cost is None or account.cost is None else account.cost + reply.cost
+    account.cost = None if reply.cost is None or account.cost is None else ev.add_cost(account.cost, reply.cost)
 
 
 def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:

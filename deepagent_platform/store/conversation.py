@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from deepagent_platform.events import SUBMIT, Entry, Read, Replied, Said, Summarized, Todo, ToolCall, ToolFinished
+from deepagent_platform.events import (
+    SUBMIT,
+    Entry,
+    Read,
+    Replied,
+    Said,
+    Summarized,
+    Todo,
+    ToolCall,
+    ToolFinished,
+    add_cost,
+)
 from deepagent_platform.text import as_text
 
 # Fewer than English has, so that code and Korean are not underestimated.
@@ -61,7 +72,7 @@ class Conversation:
     def replied(self, event: Replied) -> None:
         self.replies += 1
         self.tokens += event.usage.input + event.usage.output
-        self.cost += event.cost or 0
+        self.cost = add_cost(self.cost, event.cost)
         if event.stop == "done":
             self.size = event.usage.input or self.size
             self._append(event)

@@ -140,7 +140,7 @@ class RunState:
         self.talks[event.agent].replied(event)
         tokens = event.usage.input + event.usage.output
         self.totals.tokens += tokens
-        self.totals.cost += event.cost or 0
+        self.totals.cost = ev.add_cost(self.totals.cost, event.cost)
         self.totals.unpriced_tokens += tokens * (event.cost is None)
 
     def _summarized(self, event: ev.Summarized) -> None:
@@ -219,7 +219,7 @@ class RunState:
         if event.source:
             self.totals.cached += 1
             self.totals.saved_tokens += event.tokens
-            self.totals.saved_cost += event.cost
+            self.totals.saved_cost = ev.add_cost(self.totals.saved_cost, event.cost)
 
     def _move(self, task: Task, status: TaskStatus) -> None:
         counts = self.phases[task.phase]
