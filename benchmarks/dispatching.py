@@ -5,6 +5,7 @@ import re
 import statistics
 import sys
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 from benchmarks.harness import measure, median, row, scratch
@@ -188,14 +189,15 @@ def overheads():
         )
 
 
-def rate_limit():
+def _refusing(title, tasks, latency, ideal, wait_for_room):
+    """`wait_for_room` takes the requests in flight, and gives a Retry-After or None."""
     with job() as work:
-        work.latency, counts = 0.1, {"admitted": 0, "refused": 0}
+        work.latency, counts = latency, {"admitted": 0, "refused": 0}
 
-        async def admit_eight(request):
-            if counts["admitted"] >= 8:
+        async def brain(request):
+            if (seconds := wait_for_room(counts["admitted"])) is not None:
                 counts["refused"] += 1
-                return http_error(429, headers={"retry-after": "1"})
+                return http_error(429, headers={"retry-after": f"{seconds:.2f}"})
             counts["admitted"] += 1
             try:
                 reply = work.brain(request)
@@ -203,11 +205,46 @@ def rate_limit():
             finally:
                 counts["admitted"] -= 1
 
-        work.project.server.brain = admit_eight
-        seconds, ideal = work.ours(1000).seconds, 2000 * 0.1 / 8
+        work.project.server.brain = brain
+        seconds = work.ours(tasks).seconds
         row(
-            "1,000 dispatches, provider admits 8",
+            f"{tasks:,} dispatches, provider admits {title}",
             f"{seconds:.1f} s, {counts['refused']} refused, 0 lost",
             f"ideal {ideal:.0f} s",
             f"{seconds / ideal:.2f}x the ideal",
         )
+
+
+def _windows(size, seconds):
+    """An allowance that comes back whole, at fixed times."""
+    used, began = Counter(), []
+
+    def wait_for_room(_):
+        began[:] = began or [time.monotonic()]
+        window, spent = divmod(time.monotonic() - began[0], seconds)
+        used[window] += 1
+        return None if used[window] <= size else seconds - spent
+
+    return wait_for_room
+
+
+def _bucket(size, rate):
+    """An allowance that comes back steadily."""
+    full_at = 0
+
+    def wait_for_room(_):
+        nonlocal full_at
+        now = time.monotonic()
+        if (wait := full_at - now - (size - 1) / rate) > 0:
+            return wait
+        full_at = max(full_at, now) + 1 / rate
+        return None
+
+    return wait_for_room
+
+
+def rate_limit():
+    _refusing("8 at once", 1000, 0.1, 2000 * 0.1 / 8, lambda in_flight: None if in_flight < 8 else 1)
+    # The rest are a minute's limits and a 10 s call, played 20 times faster.
+    _refusing("100 in each 3 s", 500, 0.5, 1000 / 100 * 3, _windows(100, 3))
+    _refusing("100, then 33 a second", 500, 0.5, 900 / 100 * 3 + 0.5, _bucket(100, 100 / 3))

@@ -238,11 +238,15 @@ def event_stream(chunks):
 
 
 class Server:
-    """`brain` takes a Request and gives a Reply, a text, or a raw response. It may be async."""
+    """`brain` takes a Request and gives a Reply, a text, or a raw response. It may be async.
+
+    Whether the platform probes a model after a failure depends on timing, so probes have a brain and a list apart.
+    """
 
     def __init__(self, brain=None, *, records=True):
         self.brain, self.records = brain, records
-        self.requests, self.errors = [], []
+        self.probe_brain = lambda _: "ok"
+        self.requests, self.probes, self.errors = [], [], []
         self.count = self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
         app = web.Application(client_max_size=2**28)
@@ -274,13 +278,16 @@ class Server:
 
     async def _handle(self, http):
         request = Request(http.path, http.headers, await http.read())
-        self.count += 1
-        self.requests += [request] * self.records
+        if is_probe := request.prompt == "Reply with: ok":
+            self.probes.append(request)
+        else:
+            self.count += 1
+            self.requests += [request] * self.records
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             assert not request.fault(), request.fault()
-            reply = self.brain(request)
+            reply = (self.probe_brain if is_probe else self.brain)(request)
             while inspect.isawaitable(reply):
                 reply = await reply
         except Exception as error:

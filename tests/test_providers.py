@@ -47,6 +47,8 @@ def test_a_missing_key_or_a_dead_server_is_one_clear_error(project):
         lambda: http_error(401, "bad key sk-hush-1234"),
         lambda: http_error(429, type="insufficient_quota"),
         lambda: http_error(500),
+        lambda: http_error(400, "the key sk-hush-1234 is not valid"),
+        lambda: http_error(403),
     ],
 )
 def test_what_would_fail_every_task_stops_the_run_once_and_it_resumes(project, server, error):
@@ -54,14 +56,47 @@ def test_what_would_fail_every_task_stops_the_run_once_and_it_resumes(project, s
     project.write(".env", "MY_KEY=sk-hush-1234")
     project.configure(limits={"concurrency": 8})
     project.save_workflow(FAN_OUT % 200)
-    server.brain = lambda _: error()
+    server.brain = server.probe_brain = lambda _: error()
     stopped = project.cli("workflow", "job", code=3)
     assert "0 failed" in stopped.stderr
-    assert server.count < 30
+    assert server.count + len(server.probes) < 30
     assert "sk-hush" not in stopped.stderr
     server.brain = lead()
     assert project.cli("resume").stdout == "200\n"
     assert not any(b"sk-hush" in path.read_bytes() for path in (project.root / ".deepagent").glob("runs.db*"))
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_one_request_that_a_provider_or_its_firewall_refuses_fails_alone(project, server, status):
+    project.configure(limits={"concurrency": 1, "retries": 0})
+    server.brain = lambda request: http_error(status) if "DROP" in request.prompt else "ok"
+    script = (
+        "await Promise.all(['DROP TABLE', 'b'].map((description) => task({description}).catch((error) => error.code)))"
+    )
+    assert project.js(script) == ["provider", "ok"]
+    assert len(server.probes) == 1
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_model_that_never_answers_stops_the_run_though_its_neighbour_works(project, server, status):
+    project.configure(models={"other": model_entry(server.url) | {"model": "openai:other"}})
+    project.write("subagents/worker.yaml", "description: d\nmodel: other")
+    server.brain = server.probe_brain = lambda request: (
+        after(0.05, http_error(status)) if request.body["model"] == "other" else "ok"
+    )
+    project.save_workflow("""await Promise.all([...Array(200).keys()].map((n) =>
+        task({description: `${n}`, subagentType: n % 2 ? "worker" : "general-purpose"})))""")
+    outcome = project.outcome("workflow", "job")
+    assert (outcome.status, outcome.totals.failed) == ("stopped", 0)
+    assert "openai:other" in outcome.reason
+
+
+def test_a_model_that_takes_no_tools_stops_the_run_once(project, server):
+    server.brain = server.probe_brain = lambda request: http_error(400, "no tool support") if request.tools else "ok"
+    project.save_workflow(FAN_OUT % 200)
+    outcome = project.outcome("workflow", "job")
+    assert (outcome.status, outcome.totals.failed) == ("stopped", 0)
+    assert "no tool support" in outcome.reason
 
 
 def test_a_provider_that_admits_few_at_a_time_loses_no_task(project, server):
@@ -79,6 +114,22 @@ def test_a_provider_that_admits_few_at_a_time_loses_no_task(project, server):
     server.brain = brain
     assert project.js(FAN_OUT % 200) == 200
     assert server.count < 300
+
+
+def test_when_a_spent_allowance_is_back_requests_go_in_parallel_again_at_once(project, server):
+    project.configure(limits={"concurrency": 8, "task_seconds": 20})
+
+    async def brain(_):
+        if 8 < server.count <= 16:
+            return http_error(429, headers={"retry-after-ms": "200"})
+        if server.count > 17:
+            while server.count < 24:
+                await after(0.01, None)
+        return "ok"
+
+    server.brain = brain
+    assert project.js(f"{FAN_OUT % 8}; {FAN_OUT % 8}") == 8
+    assert server.count == 24
 
 
 def test_retry_after_is_honoured_and_the_sdk_adds_no_retries(project, server):

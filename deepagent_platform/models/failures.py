@@ -50,7 +50,7 @@ def classify(error: Exception, secret: str | None) -> Trouble:
     evidence = f"{error} {body}"
     message = f"HTTP {status}: {_said(body) or error}" if status else describe(error)
     kind: Kind
-    if _SPENT.search(evidence) or status in (401, 402, 403, 404, 405) or (status and 300 <= status < 400):
+    if _SPENT.search(evidence) or status in (401, 402, 404, 405) or (status and 300 <= status < 400):
         kind = "fatal"
     elif status == 429 and "Request too large" in evidence:
         kind = "too_long"  # larger than a whole minute's allowance, so no wait would help

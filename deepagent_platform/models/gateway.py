@@ -29,6 +29,16 @@ from deepagent_platform.text import digest, to_json
 _LONGEST_WAIT = 600
 _EXTRA_TRIES_WHEN_BUSY = 3
 _BUSY_SECONDS_PER_RETRY = 30
+_ADVICE = {
+    "fatal": "check the key, the quota, and the model's name and address",
+    "rejected": "it refuses the smallest request too; check the key, and the model's name and params",
+}
+_PROBE_TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "ok", "description": "Says ok.", "parameters": {"type": "object", "properties": {}}},
+    }
+]
 
 
 class Request(msgspec.Struct):
@@ -53,6 +63,7 @@ class _Line:
 
     offer: catalog.Offer
     throttle: Throttle
+    successes: int = 0
     down: RunStopped | None = None
     connecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     probing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -146,48 +157,55 @@ class Gateway:
             with clock.paused():
                 await self._connect(registry, line)
         failures = refusals = 0
-        successes, began = line.throttle.successes, time.monotonic()
+        admitted, began = line.throttle.successes, time.monotonic()
         while True:
+            answered = line.successes
             outcome = await self._attempt(line, request, clock, brake)
             if isinstance(outcome, Replied):
                 return outcome
-            others_got_through, successes = line.throttle.successes > successes, line.throttle.successes
             message = f"{label}: {outcome.message}"
-            if outcome.kind in ("too_long", "rejected"):
-                raise TooLong(message) if outcome.kind == "too_long" else TaskError("provider", message)
-            if outcome.kind == "fatal":
-                raise RunStopped(f"{message} (check the key, the quota, and the model's name and address)")
             if outcome.kind == "busy":
-                refusals = 1 if others_got_through else refusals + 1
+                refusals = 1 if line.throttle.successes > admitted else refusals + 1
             else:
                 failures += 1
+            admitted = line.throttle.successes
+            if outcome.kind == "too_long":
+                raise TooLong(message)
+            if outcome.kind in ("fatal", "rejected") or failures > retries:
+                if await self._fails_alone(line, request, answered, outcome, clock, brake):
+                    raise TaskError("provider", message + f" (tried {failures} times)" * (failures > 1))
+                raise RunStopped(f"{message} ({_ADVICE.get(outcome.kind, 'the provider seems to be down')})")
             if (outcome.retry_after or 0) > _LONGEST_WAIT:
                 raise RunStopped(f"{message} (it asks for a wait of {outcome.retry_after:.0f} s)")
             closed = time.monotonic() - max(began, line.throttle.last_success)
             if refusals > retries + _EXTRA_TRIES_WHEN_BUSY and closed > retries * _BUSY_SECONDS_PER_RETRY:
                 raise RunStopped(f"{message} (it has let no request through for {closed:.0f} s)")
-            if failures > retries:
-                if others_got_through or await self._is_up(line, request, successes, outcome, clock, brake):
-                    raise TaskError("provider", f"{message} (tried {failures} times)")
-                raise RunStopped(f"{message} (the provider seems to be down)")
             backoff = min(30, 0.5 * 2 ** min(8, max(failures, refusals) - 1)) * random.uniform(0.5, 1)
             wait = backoff if outcome.retry_after is None else max(0, outcome.retry_after) + min(backoff, 1) / 5
             self._emit(Waiting(label, wait, "rate limit" if outcome.kind == "busy" else outcome.message))
             with clock.paused():
                 await brake.sleep(wait)
 
-    async def _is_up(
-        self, line: _Line, request: Request, successes: int, trouble: Trouble, clock: Clock, brake: Brake
+    async def _fails_alone(
+        self, line: _Line, request: Request, answered: int, trouble: Trouble, clock: Clock, brake: Brake
     ) -> bool:
-        """Tell an outage from a request that breaks the server, by asking the smallest question."""
-        if trouble.kind == "unreachable" and "Connect" in trouble.message:
+        """Whether the trouble lies with this request, and not with every one to its model.
+
+        The status does not tell: a wrong key may be a 400, and a firewall's dislike of one text a 403. So unless the
+        model has answered another request meanwhile, it is asked the smallest question.
+        """
+        if trouble.kind == "fatal" or (trouble.kind == "unreachable" and "Connect" in trouble.message):
             return False
         async with line.probing:
-            if line.throttle.successes == successes:
-                probe = Request(request.agent, request.model, "", [Said(request.agent, "Reply with: ok")])
-                if isinstance(reply := await self._attempt(line, probe, clock, brake), Replied):
-                    self._emit(msgspec.structs.replace(reply, stop="aside"))
-        return line.throttle.successes > successes
+            if line.successes > answered:
+                return True
+            tools = _PROBE_TOOLS if request.tools else []
+            probe = Request(request.agent, request.model, "", [Said(request.agent, "Reply with: ok")], tools)
+            outcome = await self._attempt(line, probe, clock, brake)
+        if isinstance(outcome, Replied):
+            self._emit(msgspec.structs.replace(outcome, stop="aside"))
+        # A model that is only busy has not refused the question itself.
+        return isinstance(outcome, Replied) or (trouble.kind, outcome.kind) == ("rejected", "busy")
 
     async def _attempt(self, line: _Line, request: Request, clock: Clock, brake: Brake) -> Replied | Trouble:
         await line.throttle.enter(clock, brake)
@@ -203,6 +221,7 @@ class Gateway:
                 line.throttle.refused(min(trouble.retry_after or 0, _LONGEST_WAIT))
             return trouble
         else:
+            line.successes += 1
             line.throttle.succeeded()
             return reply
         finally:

@@ -96,6 +96,9 @@ class Throttle:
         self.last_success = 0.0
         self._ceiling = self._limit = float(ceiling)
         self._streak = 0
+        self._spell = 0
+        """Successes since the provider last refused a request that came alone."""
+        self._owed = 0
         self._in_flight = 0
         self._quiet_until = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -134,10 +137,14 @@ class Throttle:
         self.successes += 1
         self.last_success = time.monotonic()
         self._streak += 1
-        self._limit = min(self._ceiling, self._limit + min(1, self._streak / (8 * self._limit**2)))
+        self._spell += 1
+        grown = self._limit + min(1, self._streak / (8 * self._limit**2))
+        self._limit, self._owed = min(self._ceiling, max(grown, self._owed)), 0
 
     def refused(self, seconds: float) -> None:
         others = self._in_flight - 1
         self._limit, self._streak = max(1, min(self._limit, others)), 0
         if not others:
             self._quiet_until = time.monotonic() + seconds
+            # So the cause was a spent allowance, not a crowd. Once it is back, as many may go as it took last time.
+            self._owed, self._spell = self._spell or self._owed, 0
