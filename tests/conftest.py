@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,12 @@ from tests.project import Project, forget_provider_settings, lead
 from tests.scripted import Server
 
 forget_provider_settings()
+
+
+@pytest.fixture(autouse=True)
+def short_pauses():
+    """Scanning all that earlier tests imported could stall a run for longer than a test's task_seconds."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -100,12 +100,12 @@ def test_a_model_that_takes_no_tools_stops_the_run_once(project, server):
 
 
 def test_a_provider_that_admits_few_at_a_time_loses_no_task(project, server):
-    project.configure(limits={"retries": 0, "task_seconds": 1})
+    project.configure(limits={"retries": 0, "task_seconds": 3})
     admitted = []
 
     async def brain(_):
         if len(admitted) >= 4:
-            return http_error(429, headers={"retry-after": "1"})
+            return http_error(429, headers={"retry-after": "3"})
         admitted.append(1)
         reply = await after(0.03, "ok")
         admitted.pop()

@@ -180,12 +180,14 @@ def test_approval_is_asked_on_every_route_and_never_assumed(project, server, rou
 
 
 def test_other_tasks_go_on_while_one_waits_for_approval(project, server):
-    project.configure(approve=["ls"], limits={"task_seconds": 1})
+    project.configure(approve=["ls"], limits={"task_seconds": 3})
     server.brain = lambda request: call("ls") if request.prompt == "asks" and not request.turn else "ok"
 
     async def approve_late(_):
-        await after(1.5, None)
-        return server.count == 3
+        await after(3.2, None)
+        while server.count < 3:
+            await after(0.01, None)
+        return True
 
     script = "await Promise.all([task({description: 'asks'}), task({description: 'a'}).then(() => task({description: 'b'}))])"
     assert project.js(script, approver=approve_late) == ["ok", "ok"]

@@ -98,9 +98,9 @@ def test_every_failure_rejects_with_its_code_and_spares_its_siblings(project, se
 
 
 def test_tasks_run_in_parallel_up_to_the_limit_and_queueing_is_not_their_time(project, server, js):
-    project.configure(limits={"concurrency": 4, "task_seconds": 2})
+    project.configure(limits={"concurrency": 4, "task_seconds": 3})
     server.brain = lambda request: after(0.5, request.prompt)
-    assert js("await Promise.all([...Array(20).keys()].map((n) => attempt(`${n}`)))") == [str(n) for n in range(20)]
+    assert js("await Promise.all([...Array(28).keys()].map((n) => attempt(`${n}`)))") == [str(n) for n in range(28)]
     assert server.most_in_flight == 4
 
 

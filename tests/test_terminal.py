@@ -70,10 +70,19 @@ def test_the_panel_shows_plan_phases_and_tasks_as_text_and_asks_for_approval(pro
     project.configure(approve=["write_file"], workspace={"write": True})
     script = f"phase('Reading'); await Promise.all([...Array(2000).keys()].map((n) => task({{description: `${{n}}`, label: {json.dumps(NASTY)}}}))); 1"
     plan = [call("write_todos", todos=[{"content": "Read it all", "status": "completed"}]), call("eval", code=script)]
-    server.brain = lead(*plan, call("write_file", file_path="a.txt", content="x"), tasks=lambda _: after(0.02, "ok"))
+    shown = ""
+
+    async def work(_):
+        while not shown:
+            await after(0.02, None)
+        return "ok"
+
+    server.brain = lead(*plan, call("write_file", file_path="a.txt", content="x"), tasks=work)
     run = terminal("run", "go", NO_COLOR="1")
+    run.expect("32 running")
+    shown = run.before + run.after
     run.expect("Allow")
-    shown = run.before
+    shown += run.before
     run.send("y\r")
     run.expect(pexpect.EOF)
     assert all(

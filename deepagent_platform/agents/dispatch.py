@@ -166,11 +166,10 @@ class Dispatcher:
                 raise over_limit("max_tasks", limit, len(state.tasks))
         context.emit(TaskStarted(task.id, fingerprint))
         talk, clock = state.talks[task.id], Clock(registry.config.limits.task_seconds)
-        async with clock.running():
-            needs_files = kit.profile.is_small and "read_file" in definition.tools and len(talk.entries) == 1
-            if needs_files and (files := await self._read_for(task, order, kit)):
-                context.emit(Said(task.id, files, "note"))
-            value = await Agent(task.id, context, registry, definition, kit, context.executor, result, clock).run()
+        needs_files = kit.profile.is_small and "read_file" in definition.tools and len(talk.entries) == 1
+        if needs_files and (files := await self._read_for(task, order, kit)):
+            context.emit(Said(task.id, files, "note"))
+        value = await Agent(task.id, context, registry, definition, kit, context.executor, result, clock).run()
         models = {entry.model for entry in talk.entries if isinstance(entry, Replied)}
         is_reusable = not talk.has_effects and models == {kit.profile.label} and task.fingerprint == fingerprint
         return TaskFinished(

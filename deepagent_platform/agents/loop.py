@@ -191,8 +191,10 @@ def _raise_if_cut(reply: Replied) -> None:
 
 async def _work(state: _State, runtime: Runtime[Agent]) -> _State:
     # One node takes all the steps: the journal stores each, so a graph step apiece would only cost time.
-    while (answer := await runtime.context.step()) is _NOT_YET:
-        pass
+    # The clock starts only here, where a sibling that is loading a provider's SDK can no longer hold this task up.
+    async with runtime.context.clock.running():
+        while (answer := await runtime.context.step()) is _NOT_YET:
+            pass
     return {"answer": answer}
 
 
