@@ -1,6 +1,5 @@
 """The lead as a LangGraph graph, to be a node in a graph of yours."""
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypedDict
 
 import msgspec
@@ -23,6 +22,7 @@ from deepagent_platform.events import (
     Usage,
 )
 from deepagent_platform.models.messages import to_messages
+from deepagent_platform.threads import run_sync
 from deepagent_platform.tools.base import ToolError
 
 if TYPE_CHECKING:
@@ -88,5 +88,5 @@ def lead_graph(team: "Team", options: "RunOptions") -> CompiledStateGraph[Any, A
             "files": outcome.files,
         }
 
-    node = RunnableLambda(lambda state: asyncio.run(lead(state)), afunc=lead)
+    node = RunnableLambda(lambda state: run_sync(lead(state)), afunc=lead)
     return StateGraph(LeadState).add_node("lead", node).add_edge(START, "lead").compile(name="deepagent")

@@ -19,6 +19,7 @@ from deepagent_platform.interpreter.process import Process
 from deepagent_platform.opening import Kind, open_session
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.store.database import RunInfo, Store
+from deepagent_platform.threads import run_sync
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -70,7 +71,7 @@ class Team:
 
     def run(self, prompt: str, **options: Unpack[RunOptions]) -> Outcome:
         """Give the lead a prompt. Like all calls that run something, it raises Unfinished unless the run is done."""
-        return asyncio.run(self.arun(prompt, **options))
+        return run_sync(self.arun(prompt, **options))
 
     async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Outcome:
         async with self.session("run", **options) as session:
@@ -78,7 +79,7 @@ class Team:
 
     def workflow(self, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Outcome:
         """Run a saved workflow, with no lead."""
-        return asyncio.run(self.aworkflow(name, args, **options))
+        return run_sync(self.aworkflow(name, args, **options))
 
     async def aworkflow(
         self, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
@@ -89,7 +90,7 @@ class Team:
 
     def resume(self, run: str | None = None, **options: Unpack[RunOptions]) -> Outcome:
         """Go on with a stored run; by default the latest that is not done."""
-        return asyncio.run(self.aresume(run, **options))
+        return run_sync(self.aresume(run, **options))
 
     async def aresume(self, run: str | None = None, **options: Unpack[RunOptions]) -> Outcome:
         team, stored = self.reopened(run, unfinished=True)
@@ -99,7 +100,13 @@ class Team:
     async def stream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
         """The events of a run as they happen. Leaving the loop early interrupts the run."""
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
-        options["on_event"] = queue.put_nowait
+        listeners: list[Callable[[Event], None]] = [*filter(None, [options.get("on_event")]), queue.put_nowait]
+
+        def tell(event: Event) -> None:
+            for listener in listeners:
+                listener(event)
+
+        options["on_event"] = tell
         work = asyncio.create_task(self.arun(prompt, **options))
         work.add_done_callback(lambda _: queue.put_nowait(None))
         try:

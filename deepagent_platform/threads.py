@@ -1,10 +1,10 @@
-"""Blocking work beside the event loop."""
+"""Blocking work beside the event loop, and async work for callers that block."""
 
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,6 +24,34 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), name=_NAME, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, also where a loop is running already, as in a notebook. An interrupt cancels the work."""
+    if not _in_loop():
+        return asyncio.run(work)
+    interrupted: Future[None] = Future()
+
+    async def until_interrupted() -> T:
+        task = asyncio.create_task(work)
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    context = contextvars.copy_context()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(lambda: context.run(asyncio.run, until_interrupted())).result()
+        except KeyboardInterrupt:
+            interrupted.set_result(None)
+            raise
+
+
+def _in_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def any_abandoned() -> bool:

@@ -186,3 +186,38 @@ def test_an_applied_file_is_the_disks_again(project, server):
     project.write("a.txt", "1 and mine")
     project.cli("chat", "--continue", stdin="two\n/apply\n")
     assert (project.root / "a.txt").read_text() == "2 and mine"
+
+
+@pytest.mark.parametrize("write", [False, True])
+def test_a_file_that_the_user_deleted_can_be_written_again(project, server, write):
+    project.configure(workspace={"write": write})
+    server.brain = lambda request: (
+        call("write_file", file_path=request.last[6:], content="x") if request.last[:6] == "write " else request.last
+    )
+    project.cli("chat", stdin="write a.txt\nwrite b\n/apply\n")
+    for name in ("a.txt", "b"):
+        (project.root / name).unlink()
+    project.cli("chat", "--continue", stdin="write a.txt\nwrite b/c.txt\n/apply\n")
+    assert [(project.root / name).read_text() for name in ("a.txt", "b/c.txt")] == ["x", "x"]
+
+
+@pytest.mark.parametrize("folder", [".", "web", "web/src"])
+def test_listings_leave_out_what_git_ignores_from_any_folder_of_a_repository(project, folder):
+    project.git("init", "-q")
+    project.write(".gitignore", "node_modules/\n/web/dist\n*.log\n/top.js\n")
+    project.write("web/.gitignore", "!kept.log\n")
+    project.write(".git/info/exclude", "notes.md\n")
+    for name in ("top.js", "node_modules/b.js", "dist/c.js", "d.log", "kept.log", "notes.md"):
+        project.write(f"web/{name}", "x")
+        project.write(f"web/src/{name}", "x")
+    project.save_workflow("await tools.glob('**')")
+    listed = project.json("workflow", "job", "--workspace", folder)
+    assert listed == project.git("-C", folder, "ls-files", "--others", "--exclude-standard").split()
+
+
+def test_a_workspace_that_its_repository_ignores_is_listed_whole(project):
+    project.git("init", "-q")
+    project.write(".gitignore", "*\n")
+    project.write("scratch/deep/a.txt", "x")
+    project.save_workflow("await tools.glob('**')")
+    assert project.json("workflow", "job", "--workspace", "scratch") == ["deep/a.txt"]

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import os
+import signal
+import subprocess
 import sys
 from typing import Annotated, TypedDict
 
@@ -15,8 +17,8 @@ from langgraph.graph import START, StateGraph, add_messages
 
 from deepagent_platform import Unfinished, UsageError, events
 from deepagent_platform.errors import require
-from tests.project import Project, lead
-from tests.scripted import Reply, Server, call, http_error
+from tests.project import Project, lead, wait_for
+from tests.scripted import Reply, Server, after, call, http_error
 
 
 class Shouter(BaseChatModel):
@@ -87,13 +89,35 @@ def test_a_run_that_is_not_done_raises_and_can_be_resumed(project, server):
     assert project.team().resume(raised.value.outcome.id).answer == "hello"
 
 
+def test_the_sync_calls_work_inside_a_running_loop_as_in_a_notebook(project):
+    async def cell():
+        team = project.team()
+        return team.run("one").answer, team.graph().invoke({"messages": [("user", "two")]})["messages"][-1].content
+
+    assert asyncio.run(cell()) == ("one", "two")
+
+
+def test_interrupting_a_sync_call_in_a_notebook_stops_its_run(project, server):
+    server.brain = lambda _: after(60, "late")
+    cell = "async def cell():\n    deepagent_platform.load().run('go')"
+    code = f"import asyncio, deepagent_platform\n{cell}\nasyncio.new_event_loop().run_until_complete(cell())"
+    project.processes.append(
+        notebook := subprocess.Popen([sys.executable, "-c", code], cwd=project.root, stderr=subprocess.PIPE, text=True)
+    )
+    wait_for(lambda: server.requests)
+    notebook.send_signal(signal.SIGINT)
+    assert notebook.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
+    assert project.json("show", "--json")["reason"] == "interrupted"
+
+
 def test_events_stream_as_they_happen(project, server):
     server.brain = lead(call("task", description="x", subagent_type="worker"))
+    heard = []
 
     async def collect():
-        return [event async for event in project.team().stream("go")]
+        return [event async for event in project.team().stream("go", on_event=heard.append)]
 
-    streamed = asyncio.run(collect())
+    assert (streamed := asyncio.run(collect())) == heard
     assert [event.value for event in streamed if isinstance(event, events.TaskFinished)] == ["did x"]
     assert (type(streamed[0]), streamed[-1].answer) == (events.RunStarted, "did x")
 

@@ -186,6 +186,9 @@ def test_a_second_review_with_the_cache_pays_for_the_edited_file_alone(project, 
 
 def test_a_review_of_nothing_that_exists_is_wrong_usage(project):
     assert "no file or folder srcc" in project.cli("review", "srcc", code=2).stderr
+    assert "no file matches **/*.pyy" in project.cli("review", "**/*.pyy", code=2).stderr
+    project.write("logs/.gitignore", "*")
+    assert "logs holds no file" in project.cli("review", "logs", code=2).stderr
     assert project.json("runs", "--json") == []
     (project.root / "subagents/security.yaml").unlink()
     assert "tags: [reviewer]" in project.cli("review", code=2).stderr

@@ -4,7 +4,6 @@ They send plain JSON through the SDK's `post`, which skips its per-call type tra
 than all the rest of a task.
 """
 
-import asyncio
 import urllib.request
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -23,6 +22,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, SecretStr
 
 from deepagent_platform.events import Usage
+from deepagent_platform.threads import run_sync
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
@@ -55,7 +55,7 @@ class OwnChat(BaseChatModel):
             finally:
                 await self.aclose()
 
-        return asyncio.run(once())
+        return run_sync(once())
 
 
 class SdkChat(OwnChat):

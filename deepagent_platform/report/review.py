@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Literal, get_args
 from urllib.parse import quote
 
@@ -15,6 +14,7 @@ from deepagent_platform.errors import DeepAgentError
 from deepagent_platform.report.overview import money
 from deepagent_platform.store.state import RunState
 from deepagent_platform.text import annotation, count, digest, one_line, to_json
+from deepagent_platform.tools.ignores import repository_of
 
 Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES = get_args(Severity)
@@ -213,7 +213,4 @@ def render(review: Review, form: str, workspace: str) -> str:
     if review.plan and form != "json":
         return _plan(review.plan)
     # Code hosts want paths from the top of the repository.
-    top = next(
-        (folder for folder in (Path(workspace), *Path(workspace).parents) if (folder / ".git").exists()), workspace
-    )
-    return FORMATS[form](review, f"{os.path.relpath(workspace, top)}/".removeprefix("./"))
+    return FORMATS[form](review, f"{os.path.relpath(workspace, repository_of(workspace))}/".removeprefix("./"))

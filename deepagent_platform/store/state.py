@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal
 
 from deepagent_platform import events as ev
@@ -65,6 +66,8 @@ class RunState:
         self.turn_scripts: list[Script] = []
         """The scripts since the last prompt."""
         self.files: dict[str, ev.FileWritten] = {}
+        self.virtual_below: dict[str, set[str]] = defaultdict(set)
+        """The virtual files at any depth in each folder, which is "" or ends in a slash."""
         self.last_read: dict[str, str] = {}
         self.input: str | None = None
         self.base_roster: dict[str, str] | None = None
@@ -81,7 +84,7 @@ class RunState:
             ev.TodosChanged: lambda event: setattr(self.talks[event.agent], "todos", event.todos),
             ev.RosterTold: self._roster_told,
             ev.FileRead: self._file_read,
-            ev.FileWritten: lambda event: self.files.update({event.path: event}),
+            ev.FileWritten: self._file_written,
             ev.InputGiven: lambda event: setattr(self, "input", event.text),
             ev.ScriptStarted: self._script_started,
             ev.ScriptStepped: lambda event: self.scripts[event.script].steps.append(event),
@@ -156,6 +159,12 @@ class RunState:
 
     def _file_read(self, event: ev.FileRead) -> None:
         self.talks[event.agent].seen[event.path] = self.last_read[event.path] = event.digest
+
+    def _file_written(self, event: ev.FileWritten) -> None:
+        self.files[event.path] = event
+        for folder in accumulate((f"{part}/" for part in event.path.split("/")[:-1]), initial=""):
+            paths = self.virtual_below[folder]
+            (paths.discard if event.on_disk else paths.add)(event.path)
 
     def _script_started(self, event: ev.ScriptStarted) -> None:
         self.scripts[event.script] = script = Script(event)

@@ -88,6 +88,13 @@ def _reason_to_skip(workspace: Workspace, path: str, old: str | None, reviewers:
     return "as shipped" if _is_shipped(workspace, path) else None
 
 
+def _named(workspace: Workspace, path: str) -> list[str]:
+    """A misspelt glob must not make a review that passes."""
+    if not (files := select(workspace, path)) and not workspace.is_folder(workspace.guard.resolve(path)):
+        raise ToolError(f"no file matches {path} in the workspace")
+    return files
+
+
 def review_files(
     workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
 ) -> dict[str, Any]:
@@ -108,7 +115,9 @@ def review_files(
                     path: old for path, old in candidates.items() if path in chosen or f"{path}/".startswith(folders)
                 }
         else:
-            candidates = {file: "" for path in paths or [""] for file in select(workspace, path)}
+            candidates = {file: "" for path in paths or [""] for file in _named(workspace, path)}
+            if not candidates:
+                raise ToolError(f"{', '.join(paths) or 'the workspace'} holds no file that is not ignored or denied")
     except ToolError as error:
         raise BadRequest(str(error)) from None
     globs = {agent.name: matcher(agent.files or ["**"], glob.MATCHBASE) for agent in reviewers}

@@ -5,10 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.events import FileRead, FileWritten
@@ -16,34 +13,15 @@ from deepagent_platform.store.journal import Journal
 from deepagent_platform.text import digest
 from deepagent_platform.tools.base import ToolError
 from deepagent_platform.tools.guard import Guard
+from deepagent_platform.tools.ignores import Ignores, repository_of
 
 MAX_FILE_BYTES = 128 * 2**20
 STANDARD_INPUT = "-"
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
-_Ignores = tuple[tuple[int, GitIgnoreSpec], ...]
 
 
 class NotText(ToolError):
     pass
-
-
-@lru_cache(maxsize=256)
-def _ignore_spec(text: str) -> GitIgnoreSpec:
-    lines = []
-    for line in text.splitlines():
-        try:
-            GitIgnoreSpec.from_lines([line])
-        except ValueError:
-            continue  # git passes over a pattern that it cannot read, too
-        lines.append(line)
-    return GitIgnoreSpec.from_lines(lines)
-
-
-def _is_ignored(path: str, ignores: _Ignores) -> bool:
-    for start, spec in reversed(ignores):
-        if (verdict := spec.check_file(path[start:]).include) is not None:
-            return verdict
-    return False
 
 
 def read_disk(full: str, path: str) -> bytes | None:
@@ -94,8 +72,10 @@ def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "r
 class Workspace:
     def __init__(self, root: Path | str, registry: Callable[[], Registry], journal: Journal | None = None) -> None:
         self.root = os.path.realpath(root)
+        self._top = repository_of(self.root)
         self._registry, self._journal = registry, journal
         self._written = journal.state.files if journal else {}
+        self._virtual = journal.state.virtual_below if journal else {}
         self._guard = Guard(self.root, registry())
 
     @property
@@ -109,8 +89,8 @@ class Workspace:
 
     def content(self, path: str) -> bytes | None:
         """The bytes at a resolved path, if any."""
-        if (file := self._written.get(path)) and not file.on_disk:
-            return file.content.encode()
+        if self._is_virtual(path):
+            return self._written[path].content.encode()
         if path == STANDARD_INPUT and self._journal and self._journal.state.input is not None:
             return self._journal.state.input.encode()
         data = read_disk(self.full(path), path)
@@ -134,35 +114,35 @@ class Workspace:
             raise ToolError(f"the content is past the limit of {MAX_FILE_BYTES:,} bytes")
         before, earlier, seen = self.content(path), self._written.get(path), state.talks[agent].seen.get(path)
         version = None if before is None else digest(before)
-        if before is None and any(
-            other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in self._written
-        ):
+        if before is None and (self.is_folder(path) or any(self.is_file(str(above)) for above in Path(path).parents)):
             raise ToolError(f"cannot write {path}: a file and a folder would have the same name")
-        if before != data and (seen != version if seen and version else earlier is not None):
+        if before not in (None, data) and (seen != version if seen else earlier is not None):
             raise ToolError(f"{path} was changed by someone else; read it, then write again")
-        is_virtual = earlier is not None and not earlier.on_disk
         on_disk = self._registry().config.workspace.write
         if on_disk:
             try:
                 write_disk(Path(self.full(path)), content)
             except OSError as error:
                 raise ToolError(f"cannot write {path}: {error.strerror}") from None
-        base = earlier.base if earlier and is_virtual else state.last_read.get(path, version)
+        base = self._written[path].base if self._is_virtual(path) else version and state.last_read.get(path, version)
         original = None if earlier or before is None else before.decode(errors="replace")
         self._journal.emit(FileWritten(agent, path, content, base, on_disk, original))
         self._journal.emit(FileRead(agent, path, digest(data)))
         return path
 
     def is_folder(self, path: str) -> bool:
-        return os.path.isdir(self.full(path)) or any(other.startswith(f"{path}/") for other in list(self._written))
+        return os.path.isdir(self.full(path)) or bool(self._virtual.get(f"{path}/"))
 
     def is_file(self, path: str) -> bool:
-        return path in self._written or os.path.isfile(self.full(path))
+        return self._is_virtual(path) or os.path.isfile(self.full(path))
+
+    def _is_virtual(self, path: str) -> bool:
+        return path in self._virtual.get("", ())
 
     def children(self, folder: str) -> list[str]:
         """Paths of what a resolved folder holds; folders end in a slash."""
         prefix = f"{folder}/" if folder else ""
-        names = {path for path, _ in self._scan(prefix, self._ignores_above(folder))}
+        names = {path for path, _ in self._scan(prefix, self._ignores_above(prefix))}
         for path in self._virtual_below(prefix):
             name, slash, _ = path[len(prefix) :].partition("/")
             names.add(prefix + name + slash)
@@ -172,7 +152,7 @@ class Workspace:
         """Every file down to `depth` levels below a resolved folder, in order."""
         prefix = f"{folder}/" if folder else ""
         found = set(self._virtual_below(prefix))
-        pending = [(prefix, self._ignores_above(folder), 1)]
+        pending = [(prefix, self._ignores_above(prefix), 1)]
         while pending:
             prefix, ignores, level = pending.pop()
             for path, inner in self._scan(prefix, ignores):
@@ -183,39 +163,23 @@ class Workspace:
         return sorted(found)
 
     def _virtual_below(self, prefix: str) -> Iterator[str]:
-        for path, file in self._written.copy().items():
-            if not file.on_disk and path.startswith(prefix) and not self.guard.denies(path):
-                yield path
+        # A copy, because listings run on a thread while tasks write.
+        return (path for path in list(self._virtual.get(prefix, ())) if not self.guard.denies(path))
 
-    def _with_ignore_file(self, prefix: str, ignores: _Ignores) -> _Ignores:
-        try:
-            data = read_disk(self.full(f"{prefix}.gitignore"), ".gitignore")
-        except ToolError:
-            return ignores
-        return (*ignores, (len(prefix), _ignore_spec(data.decode("utf-8-sig", "replace")))) if data else ignores
+    def _ignores_above(self, prefix: str) -> Ignores:
+        return Ignores.above(self._top, self.full(prefix))
 
-    def _ignores_above(self, folder: str) -> _Ignores:
-        """The rules for a folder. One that is ignored itself but asked for by name is listed whole."""
-        ignores: _Ignores = ()
-        prefix = ""
-        for part in filter(None, folder.split("/")):
-            ignores = self._with_ignore_file(prefix, ignores)
-            prefix += f"{part}/"
-            if _is_ignored(prefix, ignores):
-                ignores = ()
-        return ignores
-
-    def _scan(self, prefix: str, ignores: _Ignores) -> Iterator[tuple[str, _Ignores]]:
+    def _scan(self, prefix: str, ignores: Ignores) -> Iterator[tuple[str, Ignores]]:
         guard = self.guard
         try:
             entries = [*os.scandir(self.full(prefix))]
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
         if any(entry.name == ".gitignore" for entry in entries):
-            ignores = self._with_ignore_file(prefix, ignores)
+            ignores = ignores.with_file(self.full(prefix))
         for entry in entries:
             path = prefix + entry.name + "/" * entry.is_dir(follow_symlinks=False)
-            if not (path.endswith("/") or entry.is_file()) or guard.denies(path) or _is_ignored(path, ignores):
+            if not (path.endswith("/") or entry.is_file()) or guard.denies(path) or ignores.covers(self.full(path)):
                 continue
             if not _UNDECODABLE.search(path) and not (entry.is_symlink() and not guard.allows(path)):
                 yield path, ignores
