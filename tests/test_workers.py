@@ -1,6 +1,7 @@
 import base64
 import os
 import signal
+import threading
 from collections import Counter
 
 import pytest
@@ -113,3 +114,58 @@ def test_no_server_is_a_clear_error_and_without_the_key_temporal_is_not_imported
     project.configure(executor={"temporal": {"address": f"127.0.0.1:{free_port()}"}})
     assert "cannot connect to Temporal" in project.cli("workflow", "job", code=3).stderr
     assert "cannot connect to Temporal" in project.cli("worker", code=3).stderr
+
+
+@pytest.mark.parametrize("lost", ["caller", "worker"])
+def test_a_remote_call_with_effects_runs_once_whoever_is_killed(remote, server, lost):
+    remote.write(
+        "effects.py",
+        "import os, time\ndef send():\n    with open('sent', 'a') as file:\n        file.write('x')\n"
+        "    while not os.path.exists('go'):\n        time.sleep(0.01)\n    return 'sent'\n",
+    )
+    remote.write(".gitignore", "sent\ngo\n")
+    remote.configure(tools={"send": {"python": "effects:send"}})
+    remote.write("subagents/worker.yaml", "description: d\ntools: [send]")
+    remote.save_workflow("await task({description: 'x', subagentType: 'worker'})")
+    server.brain = lambda request: request.last if request.turn else call("send")
+    worker, run = start_worker(remote), remote.start("workflow", "job")
+    wait_for((remote.root / "sent").exists)
+    if lost == "caller":
+        run.kill()
+        run.communicate()
+        remote.write("go", "")
+        assert remote.cli("resume").stdout == "sent\n"
+    else:
+        wait_for((remote.root / "sent").read_text)
+        worker.kill()
+        start_worker(remote)
+        assert "may or may not have happened" in run.communicate(timeout=100)[0]
+    assert (remote.root / "sent").read_text() == "x"
+
+
+def test_a_call_that_a_worker_refused_before_it_ran_starts_again_on_a_resume(remote, server, tmp_path):
+    remote.write("own.py", "def now():\n    return 'ran'")
+    remote.configure(tools={"now": {"python": "own:now"}})
+    remote.write("subagents/worker.yaml", "description: d\ntools: [now]")
+    remote.save_workflow("await task({description: 'x', subagentType: 'worker'})")
+    remote.write("data.txt", "only here")
+    (tmp_path / "stale").mkdir()
+    swapped = threading.Event()
+
+    async def brain(request):
+        while not swapped.is_set():
+            await after(0.01, None)
+        return request.last if request.turn else call("now")
+
+    server.brain = brain
+    first, run = start_worker(remote), remote.start("workflow", "job")
+    wait_for(lambda: server.requests)
+    first.terminate()
+    assert "finishing" in first.stderr.readline()
+    stale = start_worker(remote, "--workspace", tmp_path / "stale")
+    swapped.set()
+    assert "differ from the caller's" in run.communicate(timeout=100)[1]
+    stale.terminate()
+    stale.wait(30)
+    start_worker(remote)
+    assert remote.cli("resume").stdout == "ran\n"

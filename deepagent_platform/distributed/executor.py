@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import time
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -12,16 +11,14 @@ import msgspec
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowFailureError
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, CancelledError, WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import Client
+from temporalio.service import RPCError
 
 from deepagent_platform.agents.context import Context
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import Temporal
-from deepagent_platform.distributed.protocol import Done, Step, connect, files_digest, pack, too_large, unpack
-from deepagent_platform.distributed.workflow import StepWorkflow
+from deepagent_platform.distributed.errand import Errand
+from deepagent_platform.distributed.protocol import Step, connect, files_digest, pack, too_large
 from deepagent_platform.errors import RunStopped, TaskError
 from deepagent_platform.events import Failure, Notice, Replied
 from deepagent_platform.models.catalog import Profile
@@ -30,14 +27,7 @@ from deepagent_platform.models.pacing import Brake, Clock
 from deepagent_platform.tools.base import Args, Caller, Tool, ToolError
 from deepagent_platform.tools.workspace import Workspace
 
-_OUTAGE_SECONDS = 120
 _QUIET_SECONDS = 3
-_LASTING = (
-    RPCStatusCode.NOT_FOUND,
-    RPCStatusCode.PERMISSION_DENIED,
-    RPCStatusCode.UNAUTHENTICATED,
-    RPCStatusCode.INVALID_ARGUMENT,
-)
 
 
 class TemporalExecutor:
@@ -95,7 +85,8 @@ class TemporalExecutor:
             self._progress = self._progress if self._open else time.monotonic()
             self._open += 1
             try:
-                done = await self._execute(f"{self._context.journal.id}-{name}", data, is_call=step.kind == "call")
+                client, workflow_id = await self._connected(), f"{self._context.journal.id}-{name}"
+                done = await Errand(client, self._settings, workflow_id, data, step.kind != "call").run()
             finally:
                 self._open, self._progress = self._open - 1, time.monotonic()
             clock.spend(done.seconds)
@@ -122,51 +113,6 @@ class TemporalExecutor:
                 self._watching = asyncio.create_task(self._watch(self._client))
         return self._client
 
-    async def _execute(self, workflow_id: str, data: bytes, *, is_call: bool) -> Done:
-        client = await self._connected()
-        handle = client.get_workflow_handle(workflow_id, result_type=bytes)
-        failing_since, may_restart, is_old = None, not is_call, False
-        try:
-            while True:
-                try:
-                    is_old = True
-                    with suppress(WorkflowAlreadyStartedError):
-                        await client.start_workflow(
-                            StepWorkflow.run,
-                            args=[data, not is_call],
-                            id=workflow_id,
-                            task_queue=self._settings.task_queue,
-                            task_timeout=timedelta(seconds=5),
-                            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY
-                            if may_restart
-                            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                        )
-                        is_old = False
-                    failing_since = None
-                    return unpack(await handle.result(), Done)
-                except WorkflowFailureError as error:
-                    if isinstance(error.cause, CancelledError) and not is_call:
-                        continue  # it was joined while an earlier Ctrl-C was still ending it
-                    done = _failed(error, is_call=is_call)
-                    if not (is_old and done.failure):
-                        return done
-                    # From an earlier attempt of this run. Only a call that was refused before it ran may start again.
-                    if done.failure.code != "stop":
-                        return Done(
-                            failure=Failure("tool", "this call was cut off, so it may or may not have happened")
-                        )
-                    may_restart = True
-                except RPCError as error:
-                    failing_since = failing_since or time.monotonic()
-                    if error.status in _LASTING or time.monotonic() - failing_since > _OUTAGE_SECONDS:
-                        return Done(failure=Failure("stop", f"Temporal at {self._settings.address}: {error.message}"))
-                    await asyncio.sleep(1)
-        except asyncio.CancelledError:
-            with suppress(RPCError, TimeoutError):
-                await asyncio.wait_for(handle.cancel(), 3)
-            raise
-
     async def _watch(self, client: Client) -> None:
         """Say so when steps wait and nobody is there to take them."""
         settings, said = self._settings, None
@@ -191,16 +137,3 @@ class TemporalExecutor:
             if news and news != said:
                 self._context.emit(Notice(news, "warning"))
             said = news
-
-
-def _failed(error: WorkflowFailureError, *, is_call: bool) -> Done:
-    cause: BaseException = error
-    while cause.__cause__ and not (isinstance(cause, ApplicationError) and cause.type == "deepagent"):
-        cause = cause.__cause__
-    if isinstance(cause, ApplicationError) and cause.type == "deepagent":
-        return unpack(cause.details[0], Done)
-    if is_call:
-        return Done(
-            failure=Failure("tool", f"its worker was lost ({cause}), so this call may or may not have happened")
-        )
-    return Done(failure=Failure("provider", f"no worker could finish the step: {cause}"))
