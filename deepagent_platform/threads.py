@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from deepagent_platform.tuning import on_roomy_stack
+
 T = TypeVar("T")
 _NAME = "deepagent-call"
 
@@ -29,7 +31,7 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run`, also where a loop is running already, as in a notebook. An interrupt cancels the work."""
     if not _in_loop():
-        return asyncio.run(work)
+        return on_roomy_stack(lambda: asyncio.run(work))
     interrupted: Future[None] = Future()
 
     async def until_interrupted() -> T:

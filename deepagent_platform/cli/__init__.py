@@ -7,7 +7,8 @@ import threading
 
 import click
 
-from deepagent_platform.cli import configuring, garbage, history, running, serving
+from deepagent_platform import tuning
+from deepagent_platform.cli import configuring, history, running, serving
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import DeepAgentError
 
@@ -26,12 +27,11 @@ def deepagent() -> None:
 
 
 def main() -> None:
-    garbage.hold()
+    tuning.hold_garbage()
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
+    words = [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]]
     try:
-        code = deepagent.main(
-            [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]], "deepagent", standalone_mode=False
-        )
+        code = tuning.on_roomy_stack(lambda: deepagent.main(words, "deepagent", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         code = error.exit_code

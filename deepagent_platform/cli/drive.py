@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
-from deepagent_platform.cli import garbage
+from deepagent_platform import tuning
 from deepagent_platform.cli.options import Flags, export_dotenv
 from deepagent_platform.cli.progress import Progress, progress_for
 from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
@@ -74,7 +74,8 @@ async def opened(
         watch=flags.watch,
         **options,
     ) as session:
-        asyncio.get_running_loop().call_later(0.5, garbage.resume)  # by then the provider's SDK is imported too
+        # By then the provider's SDK is imported too.
+        asyncio.get_running_loop().call_later(0.5, tuning.collect_garbage_again)
         yield session, progress
 
 

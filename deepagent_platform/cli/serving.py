@@ -2,7 +2,7 @@
 
 import click
 
-from deepagent_platform.cli import garbage
+from deepagent_platform import tuning
 from deepagent_platform.cli.options import CONFIG, SESSION, WORKSPACE, Flags, export_dotenv, with_flags
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import require
@@ -17,7 +17,7 @@ def acp(flags: Flags) -> int:
 
     from deepagent_platform.acp.server import serve
 
-    garbage.resume()
+    tuning.collect_garbage_again()
     asyncio.run(serve(flags))
     return 0
 
@@ -33,6 +33,6 @@ def worker(flags: Flags) -> int:
     from deepagent_platform.distributed.worker import serve
 
     export_dotenv(team := flags.team())
-    garbage.resume()
+    tuning.collect_garbage_again()
     uvloop.run(serve(team, say))
     return 0

@@ -118,7 +118,7 @@ class Lead(Agent):
 class Subagent(Agent):
     """A subagent: a file in `subagents/`, or an item of `subagents`."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w.:+ -]{0,99}$")] | None = None
+    name: Annotated[str, Field(pattern=r"^\w[\w.:+ -]*$", max_length=100)] | None = None
     """The name that `task()` calls. Default: the file's stem."""
     description: str | None = None
     """What it is for; the lead chooses by this. Required unless `enabled` is false."""

@@ -24,7 +24,7 @@ _EXPECTED = {
     "float_parsing": "should be a number, such as 2.5",
     "missing": "is missing",
 }
-_PATTERNS = {"python": 'should read "module:name"', "name": "should be letters, digits and . _ - only, at most 100"}
+_PATTERNS = {"python": 'should read "module:name"', "name": "should be letters, digits and . _ - only"}
 
 
 class _No(str):
@@ -111,7 +111,7 @@ def _problem(model: type[BaseModel], path: KeyPath, error: ErrorDetails) -> str:
         return f"{name + ': ' if name else ''}{error['ctx']['error']}"
     if kind == "string_pattern_mismatch":
         return f'"{name}" {_PATTERNS[str(path[-1])]}'
-    return f'"{name}" {_EXPECTED.get(kind) or error["msg"].removeprefix("Input ")}'
+    return f'"{name}" {_EXPECTED.get(kind) or error["msg"].removeprefix("Input ").removeprefix("String ")}'
 
 
 def check(
