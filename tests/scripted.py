@@ -23,6 +23,7 @@ class Reply:
     stop: str = "done"
     usage: tuple | None = (100, 10, 0)
     """Input, output and cached tokens."""
+    thinks: bool = False
 
 
 def call(name, /, **arguments):
@@ -144,6 +145,7 @@ def _chat(reply):
         "prompt_tokens_details": {"cached_tokens": reply.usage[2]},
     }
     message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls}
+    message |= {"reasoning_content": "sealed"} if reply.thinks else {}
     body = {
         "id": f"r{next(_ids)}",
         "model": "scripted",
@@ -172,10 +174,8 @@ def _responses(reply):
     part = (
         {"type": "refusal", "refusal": "no"} if reply.stop == "refused" else {"type": "output_text", "text": reply.text}
     )
-    output = [
-        {"type": "reasoning", "encrypted_content": "sealed", "summary": []},
-        {"type": "message", "role": "assistant", "content": [part]},
-    ]
+    output = [{"type": "reasoning", "encrypted_content": "sealed", "summary": []}] * reply.thinks
+    output.append({"type": "message", "role": "assistant", "content": [part]})
     output += [
         {"type": "function_call", "call_id": id_, "name": name, "arguments": _json_text(args)}
         for id_, name, args in _calls(reply)
@@ -192,7 +192,8 @@ def _responses(reply):
 
 
 def _anthropic(reply):
-    blocks = [{"type": "text", "text": reply.text}] * bool(reply.text)
+    blocks = [{"type": "thinking", "thinking": "", "signature": "sealed"}] * reply.thinks
+    blocks += [{"type": "text", "text": reply.text}] * bool(reply.text)
     blocks += [{"type": "tool_use", "id": id_, "name": name, "input": args} for id_, name, args in _calls(reply)]
     stop = {"done": "tool_use" if reply.calls else "end_turn", "truncated": "max_tokens", "refused": "refusal"}[
         reply.stop

@@ -196,6 +196,15 @@ def test_the_quirks_of_local_servers_are_evened_out(project, server):
 
 
 @ALL
+def test_signed_reasoning_goes_back_with_calls_whose_ids_were_replaced(project, server, protocol):
+    first = Reply(calls=[("eval", {"code": code}, "functions.eval:0") for code in "12"], thinks=True)
+    server.brain = lead(first, "end")
+    assert project.team().run("hi").answer == "end"
+    assert server.lead[-1].results == ["1", "2"]
+    assert "sealed" in str(server.lead[-1].body)
+
+
+@ALL
 def test_requests_only_grow_at_the_end_and_cached_tokens_cost_their_price(project, server, protocol):
     project.configure_model(price={"input": 10, "output": 100, "cached_input": 1})
     server.brain = lead(Reply(calls=call("ls").calls, usage=(1000, 10, 0)), Reply("ok", usage=(1000, 10, 900)))
@@ -205,5 +214,3 @@ def test_requests_only_grow_at_the_end_and_cached_tokens_cost_their_price(projec
     if protocol == "anthropic":
         assert "cache_control" in second.body["system"][-1]
         assert "cache_control" in second.body["messages"][-1]["content"][-1]
-    if protocol == "responses":
-        assert "sealed" in str(second.body["input"])

@@ -9,7 +9,7 @@ import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from deepagent_platform.events import Usage
-from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message
+from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message, with_call_ids
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _DELTAS = {
@@ -25,7 +25,7 @@ def _blocks(message: BaseMessage) -> list[Json]:
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content}
         return [result | {"is_error": True} if message.status == "error" else result]
     if native := message.additional_kwargs.get("blocks"):
-        return list(native)
+        return with_call_ids(native, "tool_use", "id", message)
     text = str(message.text)
     return [{"type": "text", "text": text}] * bool(text.strip()) + [
         {"type": "tool_use", "id": call["id"], "name": call["name"], "input": call["args"]}

@@ -8,7 +8,7 @@ import openai
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from deepagent_platform.events import Usage
-from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message
+from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message, with_call_ids
 from deepagent_platform.text import to_json
 
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
@@ -138,7 +138,7 @@ class Responses(_OpenAI):
                     {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
                 )
             elif native := message.additional_kwargs.get("output"):
-                items += native
+                items += with_call_ids(native, "function_call", "call_id", message)
             else:
                 items += [{"role": _ROLES[message.type], "content": message.content}] if message.content else []
                 items += [

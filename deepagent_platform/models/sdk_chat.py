@@ -142,6 +142,14 @@ class SdkChat(OwnChat):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
+def with_call_ids(parts: list[Json], kind: str, key: str, message: BaseMessage) -> list[Json]:
+    """A reply's native parts, with the ids that its calls have now: unusable ones were replaced."""
+    ids = [call["id"] for call in getattr(message, "tool_calls", ())]
+    if sorted(ids) == sorted(str(part[key]) for part in parts if part["type"] == kind):
+        return list(parts)
+    return [part | {key: ids.pop(0)} if part["type"] == kind else part for part in parts]
+
+
 def ai_message(
     text: str, calls: Sequence[tuple[Any, Any, Any]], usage: Usage, finish: str | None, native: Json
 ) -> AIMessage:
