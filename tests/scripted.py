@@ -104,6 +104,8 @@ class Request:
                 )
 
     def fault(self):
+        if any("type" not in item for item in self.body.get("input", ())):
+            return "an item has no type, which llama.cpp refuses"
         waiting, seen = [], set()
         for index, (role, _, ids) in enumerate([*self.turns, ("user", "", [])]):
             if role == "tool":

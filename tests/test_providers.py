@@ -195,6 +195,14 @@ def test_the_quirks_of_local_servers_are_evened_out(project, server):
     assert outcome.totals.tokens > 1000, "usage is estimated, so that budgets still hold"
 
 
+@pytest.mark.parametrize("protocol", ["responses"])
+def test_a_reply_that_used_its_whole_token_limit_is_cut_off_whatever_its_status(project, server):
+    project.configure_model(params={"max_output_tokens": 50})
+    server.brain = lambda request: Reply("text", usage=(100, int(request.prompt), 0))
+    script = "await Promise.all(['49', '50'].map((description) => task({description}).catch((error) => error.code)))"
+    assert project.js(script) == ["text", "truncated"]
+
+
 @ALL
 def test_signed_reasoning_goes_back_with_calls_whose_ids_were_replaced(project, server, protocol):
     first = Reply(calls=[("eval", {"code": code}, "functions.eval:0") for code in "12"], thinks=True)

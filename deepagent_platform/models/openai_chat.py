@@ -140,7 +140,8 @@ class Responses(_OpenAI):
             elif native := message.additional_kwargs.get("output"):
                 items += with_call_ids(native, "function_call", "call_id", message)
             else:
-                items += [{"role": _ROLES[message.type], "content": message.content}] if message.content else []
+                if message.content:
+                    items.append({"type": "message", "role": _ROLES[message.type], "content": message.content})
                 items += [
                     {
                         "type": "function_call",
@@ -158,11 +159,14 @@ class Responses(_OpenAI):
         output = body["output"]
         parts = [part for item in output if item["type"] == "message" for part in item["content"]]
         finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+        usage = _usage(body.get("usage"), "input", "output")
+        if usage.output == self._body_params.get("max_output_tokens"):
+            finish = "max_output_tokens"  # llama.cpp calls a reply that it cut off "completed"
         can_echo = all(item.get("encrypted_content") for item in output if item["type"] == "reasoning")
         return ai_message(
             "".join(part.get("text") or part.get("refusal") or "" for part in parts),
             [(item["call_id"], item["name"], item["arguments"]) for item in output if item["type"] == "function_call"],
-            _usage(body.get("usage"), "input", "output"),
+            usage,
             "refusal" if any(part["type"] == "refusal" for part in parts) else finish,
             {"output": output} if can_echo and any(item["type"] == "reasoning" for item in output) else {},
         )
