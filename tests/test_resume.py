@@ -20,6 +20,7 @@ const sums = await Promise.all([...Array(10).keys()].map((n) => task({descriptio
 sums.reduce((a, b) => a + +b, 0)"""
 
 
+@pytest.mark.timeout(200 + 5 * KILL_POINTS)
 def test_a_run_killed_at_random_points_ends_right_and_repeats_only_what_was_in_flight(project, server):
     chance, kills = random.Random(11), 0
     project.configure(limits={"concurrency": 8})
