@@ -24,6 +24,7 @@ class Reply:
     usage: tuple | None = (100, 10, 0)
     """Input, output and cached tokens."""
     thinks: bool = False
+    fingerprint: str | None = None
 
 
 def call(name, /, **arguments):
@@ -153,6 +154,7 @@ def _chat(reply):
         "model": "scripted",
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": usage,
+        "system_fingerprint": reply.fingerprint,
     }
 
     def chunks():
@@ -167,7 +169,7 @@ def _chat(reply):
             ]
         yield from ({"choices": [{"delta": delta}]} for delta in deltas)
         yield {"choices": [{"delta": {}, "finish_reason": finish}]}
-        yield {"choices": [], "usage": usage}
+        yield {"choices": [], "usage": usage, "system_fingerprint": reply.fingerprint}
 
     return body, chunks()
 

@@ -203,6 +203,19 @@ def test_a_reply_that_used_its_whole_token_limit_is_cut_off_whatever_its_status(
     assert project.js(script) == ["text", "truncated"]
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("word", ["word ", "हिंदी ", "한국어 "])
+def test_an_answer_to_a_prompt_that_ollama_cut_in_silence_does_not_pass(project, server, word, streams):
+    server.brain = lambda request: Reply(
+        "ok", usage=(min(4096, len(request.prompt.split())), 1, 0), fingerprint="fp_ollama"
+    )
+    project.configure(subagents=False, interpreter=False, agent={"todos": False})
+    assert project.outcome("run", word * 4000, stream_text=streams).answer == "ok"
+    cut = project.outcome("run", word * 5000, stream_text=streams)
+    assert (cut.status, cut.answer) == ("stopped", None)
+    assert "OLLAMA_CONTEXT_LENGTH" in cut.reason
+
+
 @ALL
 def test_signed_reasoning_goes_back_with_calls_whose_ids_were_replaced(project, server, protocol):
     first = Reply(calls=[("eval", {"code": code}, "functions.eval:0") for code in "12"], thinks=True)

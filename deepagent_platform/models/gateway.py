@@ -21,6 +21,7 @@ from deepagent_platform.events import Entry, Event, Notice, Replied, Said, TextS
 from deepagent_platform.models import catalog
 from deepagent_platform.models.failures import Trouble, classify
 from deepagent_platform.models.messages import to_messages, to_reply
+from deepagent_platform.models.overflow import dropped_input
 from deepagent_platform.models.pacing import Brake, Clock, Throttle
 from deepagent_platform.models.sdk_chat import OwnChat
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN, size_of
@@ -228,7 +229,7 @@ class Gateway:
             line.throttle.leave()
 
 
-async def _invoke(offer: catalog.Offer, request: Request, emit: Callable[[Event], None]) -> Replied:
+async def _invoke(offer: catalog.Offer, request: Request, emit: Callable[[Event], None]) -> Replied | Trouble:
     assert offer.chat is not None
     model: Runnable[Any, Any] = offer.chat
     options: dict[str, Any] = {}
@@ -244,7 +245,10 @@ async def _invoke(offer: catalog.Offer, request: Request, emit: Callable[[Event]
     config: RunnableConfig | None = None
     if request.stream:
         config, options["stream"] = merge_configs(ensure_config(), {"callbacks": [_Tokens(emit)]}), True
-    message = await model.ainvoke(to_messages(request.system, request.entries, offer.profile.label), config, **options)
+    sent = to_messages(request.system, request.entries, offer.profile.label)
+    message = await model.ainvoke(sent, config, **options)
+    if trouble := dropped_input(offer.provider, sent, message):
+        return trouble
     reply = to_reply(message, request.agent, offer.profile.label)
     if not reply.usage.input:
         # A server that reports no usage must not slip past the budgets.

@@ -82,21 +82,23 @@ class ChatCompletions(_OpenAI):
         for index, call in enumerate(calls):
             if call.get("extra_content"):
                 native[f"call {index}"] = {"extra_content": call["extra_content"]}
-        return ai_message(
+        reply = ai_message(
             text,
             [(call.get("id"), call["function"].get("name"), call["function"].get("arguments")) for call in calls],
             _usage(body.get("usage"), "prompt", "completion"),
             "refusal" if message.get("refusal") else choice.get("finish_reason"),
             native,
         )
+        reply.response_metadata["system_fingerprint"] = body.get("system_fingerprint")
+        return reply
 
     async def assemble(self, chunks: AsyncIterator[Json], on_text: OnText) -> Json:
         texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
         calls: list[Json] = []
         by_index: dict[int, Json] = {}
-        finish = usage = None
+        finish = usage = fingerprint = None
         async for chunk in chunks:
-            usage = chunk.get("usage") or usage
+            usage, fingerprint = chunk.get("usage") or usage, chunk.get("system_fingerprint") or fingerprint
             for choice in chunk.get("choices") or ():
                 finish, delta = choice.get("finish_reason") or finish, choice.get("delta") or {}
                 for key, pieces in texts.items():
@@ -108,7 +110,11 @@ class ChatCompletions(_OpenAI):
         if finish is None:
             raise BrokenReply("the stream ended before the reply did")
         message = {key: "".join(pieces) for key, pieces in texts.items()} | {"tool_calls": calls}
-        return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+        return {
+            "choices": [{"message": message, "finish_reason": finish}],
+            "usage": usage,
+            "system_fingerprint": fingerprint,
+        }
 
 
 def _add_piece(piece: Json, calls: list[Json], by_index: dict[int, Json]) -> None:
