@@ -3,11 +3,10 @@
 import re
 from typing import Any
 
+from deepagent_platform.config.result_schema import closed
 from deepagent_platform.config.workflows import Workflow
-from deepagent_platform.tools.base import parameters
 from deepagent_platform.tools.workspace import Workspace
 
-_CLOSED = {"additionalProperties": False}
 _MOST_WORDS = 60
 _PATH_ARGUMENTS = ("input", "paths")
 
@@ -65,6 +64,5 @@ def call_schema(workflows: list[Workflow], prompt: str, workspace: Workspace) ->
                     "array": {"items": {"type": "string"}, "maxItems": 8},
                 }
                 needed[name] = {"type": argument.type, **kinds.get(argument.type, {})}
-        call = parameters("name", "args", name={"const": workflow.name}, args=parameters(*needed, **needed) | _CLOSED)
-        calls.append(call | _CLOSED)
+        calls.append(closed(name={"const": workflow.name}, args=closed(**needed)))
     return calls[0] if len(calls) == 1 else {"anyOf": calls}

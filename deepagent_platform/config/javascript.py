@@ -109,7 +109,8 @@ class Source:
         # An assignment, because QuickJS records no line for an error inside a `return`.
         self._prelude += "let $result; "
         self._epilogue = "\n;return $result"
-        self._keep_value(self.statements[-1] if self._ends_in_object() else self.root, self._ends_in_object())
+        is_object = self._ends_in_object()
+        self._keep_value(self.statements[-1] if is_object else self.root, is_object)
 
     def _keep_value(self, node: Node, is_value: bool = False) -> None:
         if is_value or node.type == "expression_statement":

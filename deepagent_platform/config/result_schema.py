@@ -36,6 +36,11 @@ def explain(error: jsonschema_rs.ValidationError) -> str:
     return one_line(f"at /{where}: {message}" if where else message, 400)
 
 
+def closed(**properties: Any) -> dict[str, Any]:
+    """The schema of an object with exactly these properties."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
 def nest(schema: Any, pointer: str) -> Any:
     """A copy of a schema whose references still hold when it is put at `pointer` inside another."""
     if isinstance(schema, list):

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field
 
-from deepagent_platform.config.result_schema import nest
+from deepagent_platform.config.result_schema import closed, nest
 from deepagent_platform.events import Usage
 from deepagent_platform.models.sdk_chat import Json, OwnChat, ai_message
 from deepagent_platform.text import to_json
@@ -106,18 +106,12 @@ def _turn(message: BaseMessage) -> Json:
     return {"role": "system" if message.type == "system" else "user", "content": prefix + str(message.text)}
 
 
-def _closed(**properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
 def _choice(functions: list[Json], *, may_answer: bool) -> Json:
     calls = [
-        _closed(
-            tool={"const": tool["name"]}, arguments=nest(tool["parameters"], f"/anyOf/{index}/properties/arguments")
-        )
+        closed(tool={"const": tool["name"]}, arguments=nest(tool["parameters"], f"/anyOf/{index}/properties/arguments"))
         for index, tool in enumerate(functions)
     ]
-    return {"anyOf": calls + [_closed(answer={"type": "string"})] * may_answer}
+    return {"anyOf": calls + [closed(answer={"type": "string"})] * may_answer}
 
 
 def _menu(functions: list[Json], only: Json | None, may_answer: bool) -> str:

@@ -213,7 +213,7 @@ class Gateway:
         try:
             if line.down:
                 raise line.down.with_traceback(None)
-            reply = await _invoke(line.offer, request, self._emit)
+            outcome = await _invoke(line.offer, request, self._emit)
         except RunStopped:
             raise
         except Exception as error:  # any LangChain model may be plugged in, with errors of its own
@@ -222,9 +222,10 @@ class Gateway:
                 line.throttle.refused(min(trouble.retry_after or 0, _LONGEST_WAIT))
             return trouble
         else:
+            # The model is up and let the request in, even if its reply is of no use.
             line.successes += 1
             line.throttle.succeeded()
-            return reply
+            return outcome
         finally:
             line.throttle.leave()
 
