@@ -8,6 +8,8 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -
 unexport PROMPT
 export DEEPAGENT_MAKE_PROMPT := $(value PROMPT)
 MAKEOVERRIDES :=
+# The commands that a run prints name the program as it can be typed here.
+export DEEPAGENT_PROGRAM := $(BIN)/deepagent
 
 .DEFAULT_GOAL := help
 .PHONY: help run dev validate test lint bench generate pin model

@@ -28,12 +28,32 @@ class RunStopped(DeepAgentError):
         self.resume_flags = resume_flags
 
 
+class LimitReached(RunStopped):
+    """The run is at the limits that `keys` names. The rest says how much more it needs."""
+
+    def __init__(
+        self,
+        message: str,
+        keys: list[str],
+        *,
+        next_tokens: int = 0,
+        next_cost: float = 0.0,
+        planned: dict[str, float] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.keys, self.next_tokens, self.next_cost, self.planned = keys, next_tokens, next_cost, planned or {}
+
+
 class TaskError(DeepAgentError):
     """One task failed. `code` is what a script sees on the rejection."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class ToolError(Exception):
+    """A call failed in a way that its caller, a model or a script, should hear about."""
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -51,4 +71,5 @@ def describe(error: BaseException) -> str:
     """One line for an exception from code that is not ours."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    text = str(error).encode(errors="replace").decode()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

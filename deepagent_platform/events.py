@@ -25,7 +25,7 @@ class Usage(Struct):
 
 
 class Totals(Struct):
-    """A run so far. `cost` is USD and leaves out `unpriced_tokens`."""
+    """A run so far. `cost` is USD; it includes `estimated_cost`, and leaves out `unpriced_tokens`."""
 
     tasks: int = 0
     failed: int = 0
@@ -35,6 +35,7 @@ class Totals(Struct):
     unpriced_tokens: int = 0
     saved_tokens: int = 0
     saved_cost: float = 0.0
+    estimated_cost: float = 0.0
 
 
 def add_cost(total: float, more: float | None) -> float:
@@ -83,6 +84,8 @@ class RunStarted(Event):
     options: dict[str, Any]
     config: dict[str, str]
     resumed: bool = False
+    home: str = ""
+    """The folder of the config and the store."""
 
 
 class RunFinished(Event):
@@ -92,6 +95,12 @@ class RunFinished(Event):
     answer: Any
     reason: str
     totals: Totals
+    resume_flags: str = ""
+    """What a resume needs in order to get further."""
+    changed_files: list[str] = []
+    """Files that the result rests on, and that had changed when the run was resumed."""
+    refused_prompt: bool = False
+    """The prompt got no reply, so it leaves the conversation if another follows instead of a resume."""
 
 
 class Said(Event):
@@ -113,6 +122,13 @@ class Replied(Event):
     cost: float | None
     stop: Literal["done", "truncated", "refused", "aside"] = "done"
     native: dict[str, Any] | None = None
+    estimated: bool = False
+    """The request was cut off, so `usage` and `cost` are what it probably used."""
+    by_fallback: bool = False
+    dropped_calls: int = 0
+    """How many calls it made past the limit for one reply."""
+    summary_of: str | None = None
+    """The fingerprint of the piece of a long conversation that it summarizes."""
 
 
 class Summarized(Event):
@@ -242,9 +258,10 @@ class TaskQueued(Event):
 
 
 class TaskRequeued(Event):
-    """An unfinished or failed task was taken up again."""
+    """An unfinished or failed task was taken up again. With a `description`, it starts over from that."""
 
     task: str
+    description: str | None = None
 
 
 class TaskStarted(Event):
@@ -276,7 +293,7 @@ class Notice(Event):
 
 
 class Waiting(Event):
-    """A request waits before it is tried again. Not stored."""
+    """The run waits up to `seconds` for a model, or for the tool that `model` names. Not stored."""
 
     model: str
     seconds: float

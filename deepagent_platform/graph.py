@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 
-from deepagent_platform.errors import UsageError
+from deepagent_platform.errors import ToolError, UsageError
 from deepagent_platform.events import (
     LEAD,
     Entry,
@@ -23,7 +23,6 @@ from deepagent_platform.events import (
 )
 from deepagent_platform.models.messages import to_messages
 from deepagent_platform.threads import run_sync
-from deepagent_platform.tools.base import ToolError
 
 if TYPE_CHECKING:
     from deepagent_platform.team import RunOptions, Team

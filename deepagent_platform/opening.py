@@ -4,17 +4,20 @@ import importlib
 import os
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from deepagent_platform.config.registry import Registry, changes
 from deepagent_platform.errors import StoreError, UsageError, require
-from deepagent_platform.events import Notice, RunStarted
+from deepagent_platform.events import LEAD, Notice, Replied, RunStarted, Usage
 from deepagent_platform.interpreter.process import Process
+from deepagent_platform.models.request import Amount
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.text import one_line
 
 if TYPE_CHECKING:
+    from deepagent_platform.agents.context import Context
     from deepagent_platform.agents.session import Session
     from deepagent_platform.team import RunOptions, Team
 
@@ -56,7 +59,10 @@ async def open_session(
         journal = Journal(store, run)
     else:
         journal = Journal(
-            store, RunStarted(Store.new_id(), run, one_line(title, 200), workspace, kept, registry.digests)
+            store,
+            RunStarted(
+                Store.new_id(), run, one_line(title, 200), workspace, kept, registry.digests, home=_home(registry)
+            ),
         )
     stack.push(lambda _, error, __: _close(journal, is_misuse=isinstance(error, UsageError)))
     journal.listeners += filter(None, [options.get("on_event")])
@@ -66,6 +72,10 @@ async def open_session(
         for listener in journal.listeners:
             listener(journal.state.start)
     return await _assemble(stack, team, journal, process, options)
+
+
+def _home(registry: Registry) -> str:
+    return os.path.realpath(registry.root)
 
 
 def _check_variables(registry: Registry) -> None:
@@ -80,7 +90,24 @@ def _check_variables(registry: Registry) -> None:
 def _take_up(journal: Journal, registry: Registry, workspace: str, given: Mapping[str, Any]) -> None:
     before = journal.state.start
     options = before.options | {key: value for key, value in given.items() if value}
-    journal.emit(RunStarted(before.run, before.kind, before.title, workspace, options, registry.digests, resumed=True))
+    report = Path(options["presentation"].get("output") or "/")
+    if report.is_relative_to(before.workspace):
+        moved = Path(workspace, report.relative_to(before.workspace))
+        options["presentation"] = {**options["presentation"], "output": str(moved)}
+    journal.emit(
+        RunStarted(
+            before.run,
+            before.kind,
+            before.title,
+            workspace,
+            options,
+            registry.digests,
+            resumed=True,
+            home=_home(registry),
+        )
+    )
+    if workspace != before.workspace:
+        journal.emit(Notice(f"the workspace is now {workspace}; it was {before.workspace}"))
     if changed := changes(before.config, registry.digests):
         journal.emit(Notice(f"the config is not as it was ({changed}); finished work is kept"))
 
@@ -90,6 +117,7 @@ async def _assemble(
 ) -> "Session":
     from deepagent_platform.agents.context import Context
     from deepagent_platform.agents.executor import LocalExecutor
+    from deepagent_platform.agents.limits import require_prices
     from deepagent_platform.agents.reloading import Reloader
     from deepagent_platform.agents.session import Session
 
@@ -104,6 +132,7 @@ async def _assemble(
 
         context.executor = TemporalExecutor(context, temporal)
     else:
+        _count_lost_requests(context)
         # A Python tool that cannot be imported should not be found out halfway through a paid run.
         used = {name for agent in (registry.lead, *registry.subagents.values()) for name in agent.tools}
         for name, source in registry.config.tools.items():
@@ -117,11 +146,26 @@ async def _assemble(
         streams=options.get("stream_text", False),
     )
     stack.push_async_callback(session.aclose)
+    # A run that printed a higher --max-cost as the way on is not turned away for following that advice.
+    was_advised = "--max-cost" in (journal.state.last_stop.resume_flags if journal.state.last_stop else "")
+    if team.overrides.needs_prices and not was_advised:
+        await require_prices(context, has_lead=journal.state.start.kind != "workflow")
     if options.get("watch"):
         from deepagent_platform.config.watch import Watcher
 
         stack.callback(Watcher(team.loader, Reloader(context).take).close)
     return session
+
+
+def _count_lost_requests(context: "Context") -> None:
+    """A killed process leaves requests that the provider may still bill. Workers' requests are not lost with it."""
+    journal, budget = context.journal, context.budget
+    tokens, cost = journal.noted_spending()
+    if (lost := Amount(tokens, cost) - budget.spent).tokens > 0:
+        usage = Usage(lost.tokens, 0)
+        journal.emit(Replied(LEAD, "", "", [], usage, lost.cost if lost.cost > 0 else None, "aside", estimated=True))
+        budget.spent += lost.at_least(Amount())
+    budget.on_change = lambda amount: journal.note_spending(amount.tokens, amount.cost)
 
 
 def _close(journal: Journal, *, is_misuse: bool) -> None:

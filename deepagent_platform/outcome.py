@@ -24,10 +24,12 @@ class Outcome:
     files: dict[str, str]
     """The virtual files, by path."""
     resume_flags: str = ""
+    changed_files: list[str] = field(default_factory=list)
+    """Files that the run had read, and that were different when it was resumed."""
     entries: list[Entry] = field(default_factory=list, repr=False)
 
     @classmethod
-    def of(cls, run: str, state: RunState, resume_flags: str = "") -> "Outcome":
+    def of(cls, run: str, state: RunState) -> "Outcome":
         finish, lead = state.finish, state.lead
         assert finish
         files = {path: file.content for path, file in state.virtual_files.items()}
@@ -39,7 +41,8 @@ class Outcome:
             finish.totals,
             lead.todos,
             files,
-            resume_flags,
+            finish.resume_flags,
+            finish.changed_files,
             [*lead.entries],
         )
 

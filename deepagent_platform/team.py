@@ -20,6 +20,7 @@ from deepagent_platform.opening import Kind, open_session
 from deepagent_platform.outcome import Outcome
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.threads import run_sync
+from deepagent_platform.workspace.location import workspace_now
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -95,7 +96,7 @@ class Team:
     async def aresume(self, run: str | None = None, **options: Unpack[RunOptions]) -> Outcome:
         team, stored = self.reopened(run, unfinished=True)
         async with team.session(stored, **options) as session:
-            return (await session.resume()).check()
+            return (await session.resume(is_named=run is not None)).check()
 
     async def stream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncIterator[Event]:
         """The events of a run as they happen. Leaving the loop early interrupts the run."""
@@ -132,7 +133,8 @@ class Team:
             start = store.last_start(stored.number)
         settings, variables = merge(start.options["settings"], self.overrides.settings), start.options["vars"]
         overrides = replace(self.overrides, settings=settings, vars={**variables, **self.overrides.vars})
-        return replace(self, overrides=overrides, workspace=self.workspace or Path(start.workspace)), stored
+        workspace = self.workspace or workspace_now(start, self.loader.path.parent)
+        return replace(self, overrides=overrides, workspace=workspace), stored
 
     @asynccontextmanager
     async def session(

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ from tests.project import Project, forget_provider_settings, lead
 from tests.scripted import Server
 
 forget_provider_settings()
+# A shell starts background jobs with SIGINT ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

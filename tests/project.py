@@ -13,6 +13,7 @@ from deepagent_platform import Unfinished, load
 
 REPOSITORY = Path(__file__).parent.parent
 DEEPAGENT = str(Path(sys.executable).parent / "deepagent")
+SAFELY = "const safely = (call) => call.catch((error) => `! ${error.message}`);\n"
 _NOT_OURS = (
     "OPENAI_",
     "ANTHROPIC_",

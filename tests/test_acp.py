@@ -75,7 +75,7 @@ def test_an_editor_sees_the_plan_tasks_diffs_and_answer_and_can_load_the_session
         return session
 
     editor, session = edit(project, first)
-    assert editor.text() == "All done.wrote 1 file"
+    assert editor.text() == f"All done.wrote 1 file in {project.root}"
     assert [entry.content for entry in editor.of("plan")[0].entries] == ["Do it"]
     assert "worker: x" in [update.title for update in editor.of("tool_call")]
     assert [(part.old_text, part.new_text) for update in editor.of("tool_call") for part in update.content or ()] == [

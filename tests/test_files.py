@@ -2,10 +2,8 @@ import os
 
 import pytest
 
-from tests.project import lead
+from tests.project import SAFELY, lead
 from tests.scripted import Reply, call
-
-SAFELY = "const safely = (call) => call.catch((error) => `! ${error.message}`);\n"
 
 
 def test_the_file_tools_give_scripts_native_values(project):

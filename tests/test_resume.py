@@ -141,7 +141,7 @@ def test_a_limit_cannot_be_caught_keeps_what_is_in_flight_and_names_the_way_on(p
     )
     stopped = project.cli("workflow", "job", code=3)
     assert f"limits.{key}" in stopped.stderr
-    assert 10 <= (spent := server.count) <= 13
+    assert (spent := server.count) == (9 if key == "max_tokens" else 10)
     project.cli("resume", code=3)
     assert server.count == spent
     command = re.search(r"go on with: deepagent (.*)", stopped.stderr)[1].split()

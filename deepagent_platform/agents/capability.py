@@ -67,3 +67,8 @@ class Kit:
         """The bytes of input that one message may carry, leaving space to read more and to answer."""
         fixed = len(self.system.encode()) + len(to_json(self.specs))
         return max(500, min(120_000, (self.capacity * BYTES_PER_TOKEN - fixed) // 2))
+
+    @cached_property
+    def room_for_results(self) -> int:
+        """The bytes that the results of one reply's calls may take together."""
+        return max(self.room, self.capacity * BYTES_PER_TOKEN // 2)

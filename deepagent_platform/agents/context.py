@@ -11,12 +11,14 @@ from langchain_core.runnables import RunnableLambda
 from deepagent_platform.agents.executor import Executor, LocalExecutor
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import FILE_TOOLS
-from deepagent_platform.errors import RunStopped
+from deepagent_platform.errors import RunStopped, ToolError
+from deepagent_platform.models.budget import Budget
 from deepagent_platform.models.pacing import Brake
+from deepagent_platform.models.request import Amount
 from deepagent_platform.store.journal import Journal
-from deepagent_platform.tools.base import Caller, Tool, ToolError
+from deepagent_platform.tools.base import Caller, Tool
 from deepagent_platform.tools.files import FileTools
-from deepagent_platform.tools.workspace import Workspace
+from deepagent_platform.workspace.view import Workspace
 
 T = TypeVar("T")
 
@@ -34,12 +36,6 @@ class Approval:
 Approver = Callable[[Approval], Awaitable[bool]]
 
 
-def over_limit(key: str, limit: float, amount: float, verb: str = "reached") -> RunStopped:
-    higher = max(limit * 2, amount * 1.5)
-    flag = f"--{key.replace('_', '-')} {f'{higher:g}' if key == 'max_cost' else int(higher)}"
-    return RunStopped(f"the run {verb} limits.{key} ({limit:,.10g})", flag)
-
-
 class Context:
     def __init__(self, registry: Registry, journal: Journal, local: LocalExecutor) -> None:
         self.registry = registry
@@ -47,19 +43,15 @@ class Context:
         self.journal, self.state, self.emit = journal, journal.state, journal.emit
         self.workspace = Workspace(Path(journal.state.start.workspace), lambda: self.registry, journal)
         self.file_tools = FileTools(self.workspace).by_name
-        self.brake = Brake(lambda: journal.failure or self._over_budget())
+        self.brake: Brake = Brake(lambda: journal.failure or self.budget.exhausted())
+        totals = self.state.totals
+        self.budget = Budget(lambda: self.registry.config.limits, Amount(totals.tokens, totals.cost), self.brake)
         self.local = local
         self.executor: Executor = local
         self.approver: Approver | None = None
         self.allowed: frozenset[str] = frozenset()
         self.is_traced = False
         self._asking = asyncio.Lock()
-
-    def _over_budget(self) -> RunStopped | None:
-        limits, totals = self.registry.config.limits, self.state.totals
-        if totals.tokens >= limits.max_tokens:
-            return over_limit("max_tokens", limits.max_tokens, totals.tokens)
-        return over_limit("max_cost", limits.max_cost, totals.cost) if totals.cost >= limits.max_cost else None
 
     async def tools(self, executor: Executor, registry: Registry, names: Iterable[str]) -> list[Tool]:
         found = []

@@ -7,9 +7,10 @@ from deepagent_platform.agents.context import Context
 from deepagent_platform.agents.dispatch import Dispatcher, Order
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.config.registry import Registry
+from deepagent_platform.errors import ToolError
 from deepagent_platform.events import LEAD, RosterTold, Said
 from deepagent_platform.text import one_line
-from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, ToolError, parameters
+from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
 
 _ROSTER_CHARACTERS = 4000
 _NAME_CHARACTERS = 1200

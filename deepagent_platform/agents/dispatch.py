@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from deepagent_platform.agents.capability import Capability, Kit
-from deepagent_platform.agents.context import Context, over_limit
+from deepagent_platform.agents.context import Context
 from deepagent_platform.agents.loop import Agent
 from deepagent_platform.agents.result import Result, result_for
 from deepagent_platform.agents.reuse import Reuse
 from deepagent_platform.agents.shortlist import paths_in
 from deepagent_platform.agents.todos import Todos
-from deepagent_platform.agents.toolcalls import call_tool
+from deepagent_platform.agents.toolcalls import ResultSpace, call_tool
 from deepagent_platform.config.loader import GENERAL_PURPOSE
 from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.config.schema import READ_TOOLS
-from deepagent_platform.errors import TaskError
+from deepagent_platform.errors import LimitReached, TaskError, ToolError
 from deepagent_platform.events import Failure, Replied, Said, TaskFinished, TaskQueued, TaskRequeued, TaskStarted
 from deepagent_platform.models.pacing import Clock
 from deepagent_platform.store.state import Script, Task
 from deepagent_platform.text import digest, one_line, suggest
-from deepagent_platform.tools.base import Caller, ToolError
+from deepagent_platform.tools.base import Caller
 
 _KEYS = ("description", "subagentType", "responseSchema", "label")
 _PASSING = ("provider", "timeout", "declined")
@@ -82,11 +82,11 @@ class Dispatcher:
         definition = registry.subagents.get(name)
         return digest([definition.digest, definition.response_schema, registry.digests["models"]]) if definition else ""
 
-    def enqueue(self, order: Order, key: str, script: Script | None, phase: str) -> Task:
-        """Record a task, or take up the record of an earlier attempt."""
+    def enqueue(self, order: Order, key: str, script: Script | None, phase: str, *, afresh: bool = False) -> Task:
+        """Record a task, or take up the record of an earlier attempt: where it was, or `afresh`."""
         context, state = self._context, self._context.state
         if task := (script.tasks if script else state.lead_tasks).get(key):
-            context.emit(TaskRequeued(task.id))
+            context.emit(TaskRequeued(task.id, order.description if afresh else None))
             return task
         name, label = f"t{len(state.tasks) + 1}", one_line(order.label or order.description, 80)
         context.emit(
@@ -104,16 +104,22 @@ class Dispatcher:
             if task.started is None:
                 shown = {"subagent_type": order.subagent, "description": order.description}
                 await context.approve(("task",), Caller(task.id), "task", shown)
-        except ToolError as declined:
-            return await self._settle(self._failure(task, registry, TaskError("declined", str(declined))))
-        except TaskError as error:
-            return await self._settle(self._failure(task, registry, error))
+        except (ToolError, TaskError) as error:
+            self._check_count(task)
+            cause = error if isinstance(error, TaskError) else TaskError("declined", str(error))
+            return await self._settle(self._failure(task, registry, cause))
         async with self._slots:
             try:
                 outcome = await self._perform(task, order, registry, definition, result)
             except TaskError as error:
                 outcome = self._failure(task, registry, error)
             return await self._settle(outcome)
+
+    def _check_count(self, task: Task) -> None:
+        limit = self._context.registry.config.limits.max_tasks
+        if not task.is_counted and self._context.state.counted_tasks >= limit:
+            # The brake stays off, so that the tasks which are within the limit can finish.
+            raise LimitReached(f"the run reached limits.max_tasks ({limit:,})", ["max_tasks"])
 
     def _failure(self, task: Task, registry: Registry, error: TaskError) -> TaskFinished:
         message = str(error) if task.started is None else f"subagent {task.subagent} failed: {error}"
@@ -158,12 +164,9 @@ class Dispatcher:
             return TaskFinished(
                 task.id, earlier.value, None, "", fingerprint, earlier.reads, earlier.tokens, earlier.cost, source
             )
-        limit = context.registry.config.limits.max_tasks
         if is_new:
             context.brake.check()
-            if state.paid_tasks >= limit:
-                # The brake stays off, so that the tasks which are within the limit can finish.
-                raise over_limit("max_tasks", limit, len(state.tasks))
+            self._check_count(task)
         context.emit(TaskStarted(task.id, fingerprint))
         talk, clock = state.talks[task.id], Clock(registry.config.limits.task_seconds)
         needs_files = kit.profile.is_small and "read_file" in definition.tools and len(talk.entries) == 1
@@ -171,7 +174,8 @@ class Dispatcher:
             context.emit(Said(task.id, files, "note"))
         value = await Agent(task.id, context, registry, definition, kit, context.executor, result, clock).run()
         models = {entry.model for entry in talk.entries if isinstance(entry, Replied)}
-        is_reusable = not talk.has_effects and models == {kit.profile.label} and task.fingerprint == fingerprint
+        is_its_own = models == {kit.profile.label} and not talk.used_fallback
+        is_reusable = is_its_own and not talk.has_effects and task.fingerprint == fingerprint
         return TaskFinished(
             task.id, value, None, "", fingerprint if is_reusable else None, talk.reads, talk.tokens, talk.cost
         )
@@ -182,7 +186,11 @@ class Dispatcher:
         for path in paths_in(order.description, context.workspace) if "```" not in order.description else ():
             if room > 0 and context.workspace.is_file(path):
                 read = await call_tool(
-                    context, context.file_tools["read_file"], {"file_path": path}, Caller(task.id, path), room
+                    context,
+                    context.file_tools["read_file"],
+                    {"file_path": path},
+                    Caller(task.id, path),
+                    ResultSpace(room, room, 1),
                 )
                 pages.append(f"{path}:\n{read.output}")
                 room -= len(read.output)

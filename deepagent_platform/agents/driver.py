@@ -9,19 +9,27 @@ from typing import Any
 from deepagent_platform.agents.context import Context
 from deepagent_platform.agents.dispatch import Dispatcher, Order
 from deepagent_platform.agents.host import Host, script_arguments
-from deepagent_platform.agents.toolcalls import call_tool
+from deepagent_platform.agents.toolcalls import call_tool, still_holds
+from deepagent_platform.config.schema import READ_TOOLS
+from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Failure, ScriptFinished, ScriptLogged, ScriptRewound, ScriptStepped, ToolFinished
 from deepagent_platform.interpreter.sandbox import Call, Crashed, Ending, Report, Sandbox
-from deepagent_platform.store.state import Script
+from deepagent_platform.store.state import RunState, Script
 from deepagent_platform.text import digest
-from deepagent_platform.tools.base import Caller, ToolError
+from deepagent_platform.tools.base import Caller
 
 MAX_OPEN_CALLS = 250_000
 _RESULT_CHARACTERS = 16_000
 # Each exchange with the interpreter costs about as much as half a task, so in a crowd outcomes travel together.
 _GATHER_SECONDS = 0.01
 _CROWD = 8
+_REVIEW_READS = ("reviewFiles", "reviewParts", *READ_TOOLS)
 _NEVER = Failure("deadlock", "the script waits for a promise that can never settle")
+
+
+def is_review(state: RunState, script: Script) -> bool:
+    talk = state.talks[script.id]
+    return not talk.has_effects and any(result.name == "reviewFiles" for result in talk.results.values())
 
 
 class Driver:
@@ -43,6 +51,9 @@ class Driver:
         self._batches = 0
         self._open_tasks = 0
         self._was_partial = bool(script.result and script.result.missing)
+        self._is_review = is_review(context.state, script)
+        """A review that is taken up again reads its files anew, and does again what that changes."""
+        self._outdated: set[str] = set()
         self.logs: list[str] = []
 
     async def restore(self) -> None:
@@ -54,6 +65,8 @@ class Driver:
     async def run(self) -> ScriptFinished:
         """Raises RunStopped, once the work in flight is safe, if the run cannot go on."""
         try:
+            if self._is_review:
+                self._outdated = await self._outdated_tasks()
             await self._start(patience=3 if self._script.steps else 1)
             await self._replay()
             await self._live()
@@ -74,6 +87,19 @@ class Driver:
         tasks = [self._script.tasks[key] for key in self._task_keys if key in self._script.tasks]
         failed = [task.id for task in tasks if task.status == "failed" and not task.replaced]
         return ScriptFinished(self._script.id, ending.output, ending.error, len(tasks), failed, self._missing)
+
+    async def _outdated_tasks(self) -> set[str]:
+        """The keys of the tasks that looked at something which has changed since."""
+        outdated: set[str] = set()
+        holds: dict[str, bool] = {}
+        for key, task in self._script.tasks.items():
+            is_done = task.result and not task.result.error
+            for read in task.result.reads if task.result and is_done else self._context.state.talks[task.id].reads:
+                if (look := digest(read)) not in holds:
+                    holds[look] = await still_holds(self._context, read)
+                if not holds[look]:
+                    outdated.add(key)
+        return outdated
 
     async def _drain(self) -> None:
         if self._working:
@@ -130,15 +156,17 @@ class Driver:
 
     def _holds(self, key: str) -> bool:
         """Whether a remembered outcome stands. A workflow is loaded anew, so that a fix to it counts."""
+        if key in self._outdated:
+            return False
         if task := self._script.tasks.get(key):
             is_made_up_for = task.replaced and not self._was_partial
             return task.result is not None and (is_made_up_for or not self._dispatcher.worth_retrying(task))
         result = self._talk.results.get(key)
-        return (
-            result is not None
-            and result.name != "loadWorkflow"
-            and (result.ok or result.effect not in ("none", "read"))
-        )
+        if result is None or result.name == "loadWorkflow":
+            return False
+        if self._is_review and result.name in _REVIEW_READS:
+            return False
+        return result.ok or result.effect not in ("none", "read")
 
     async def _replay(self) -> None:
         script = self._script
@@ -189,9 +217,8 @@ class Driver:
             self._batches += not self._open_tasks
             self._open_tasks += 1
             phase = call.phase or f"Batch {self._script.id[1:]}.{self._batches}"
-            work = self._dispatcher.run(
-                self._dispatcher.enqueue(order, key, self._script, phase), order, context.registry
-            )
+            task = self._dispatcher.enqueue(order, key, self._script, phase, afresh=key in self._outdated)
+            work = self._dispatcher.run(task, order, context.registry)
         else:
             work = self._call(key, call)
         # Outside a trace, a task is spared the cost of being a subgraph of the lead.

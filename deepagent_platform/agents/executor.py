@@ -11,9 +11,11 @@ from langchain_core.language_models import BaseChatModel
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.events import Event, Replied
+from deepagent_platform.models.budget import Budget
 from deepagent_platform.models.catalog import Profile
-from deepagent_platform.models.gateway import Gateway, Request
-from deepagent_platform.models.pacing import Brake, Clock
+from deepagent_platform.models.gateway import Gateway
+from deepagent_platform.models.pacing import Clock
+from deepagent_platform.models.request import Request
 from deepagent_platform.tools.base import Tool
 from deepagent_platform.tools.custom import CustomTools
 
@@ -23,7 +25,7 @@ class Executor(Protocol):
 
     async def tools(self, registry: Registry, name: str) -> list[Tool]: ...
 
-    async def ask(self, registry: Registry, request: Request, clock: Clock, brake: Brake) -> Replied: ...
+    async def ask(self, registry: Registry, request: Request, clock: Clock, budget: Budget) -> Replied: ...
 
     async def aclose(self) -> None: ...
 
@@ -35,7 +37,7 @@ class LocalExecutor:
         self, emit: Callable[[Event], None], models: Mapping[str, BaseChatModel], tools: Mapping[str, Any]
     ) -> None:
         self.gateway = Gateway(emit, models)
-        self.custom = CustomTools(tools)
+        self.custom = CustomTools(tools, emit)
 
     async def profile(self, registry: Registry, model: str) -> Profile:
         return self.gateway.profile(registry, model)
@@ -43,8 +45,8 @@ class LocalExecutor:
     async def tools(self, registry: Registry, name: str) -> list[Tool]:
         return await self.custom.resolve(registry, name)
 
-    async def ask(self, registry: Registry, request: Request, clock: Clock, brake: Brake) -> Replied:
-        return await self.gateway.ask(registry, request, clock, brake)
+    async def ask(self, registry: Registry, request: Request, clock: Clock, budget: Budget) -> Replied:
+        return await self.gateway.ask(registry, request, clock, budget)
 
     async def aclose(self) -> None:
         await self.custom.aclose()

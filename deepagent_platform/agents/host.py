@@ -1,21 +1,20 @@
 """What a script can call beside `task()`: the lead's tools, and the helpers that workflows import from "deepagent"."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from deepagent_platform.agents.context import Context, over_limit
+from deepagent_platform.agents.context import Context
 from deepagent_platform.agents.dispatch import Dispatcher
 from deepagent_platform.agents.todos import Todos
 from deepagent_platform.config.registry import Definition
 from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS
-from deepagent_platform.errors import RunStopped, UsageError
-from deepagent_platform.events import ScriptStarted, add_cost
+from deepagent_platform.errors import LimitReached, ToolError, UsageError
+from deepagent_platform.events import Notice, ScriptStarted, add_cost
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
-from deepagent_platform.text import suggest, to_json
+from deepagent_platform.text import some, suggest, to_json
 from deepagent_platform.tools import changes, items
-from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, ToolError, parameters
+from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
 
 _TEXTS = {"type": "array", "items": TEXT}
 _WORK = parameters("subagent", "tasks", "bytes", subagent=TEXT, tasks={"type": "integer"}, bytes={"type": "integer"})
@@ -90,7 +89,7 @@ class Host:
         run, schema, gates = helpers[name]
         if gates == reads and "read_file" not in self._names:
             raise ToolError("the lead has no read_file tool, so its workflows cannot read files")
-        return Tool(name, "", schema, run, "read", gates=gates)
+        return Tool(name, "", schema, run, "read", gates=gates, is_timed=gates == reads)
 
     def _definition(self, name: str) -> Definition:
         subagents = self._context.registry.subagents
@@ -115,14 +114,17 @@ class Host:
         kit = await self._dispatcher.kit(self._context.registry, self._definition(args["subagent"]))
         return {"bytes": kit.room, "small": kit.profile.is_small, "concurrency": self._dispatcher.concurrency}
 
-    async def _read_items(self, args: Args, _: Caller) -> dict[str, Any]:
-        return await asyncio.to_thread(
-            items.read_items, self._context.workspace, args["source"], args.get("as", "auto")
-        )
+    async def _read_items(self, args: Args, caller: Caller) -> dict[str, Any]:
+        workspace = self._context.workspace
+        found = await workspace.threads.run(items.read_items, workspace, args["source"], args.get("as", "auto"))
+        for reason in sorted({*found["reasons"].values()} - {"binary"}) if caller.agent else ():
+            paths = [path for path, why in found["reasons"].items() if why == reason]
+            self._context.emit(Notice(f"skipped as {reason}: {some(paths, 20)}", "warning"))
+        return found
 
     async def _review_files(self, args: Args, _: Caller) -> dict[str, Any]:
         reviewers = [self._definition(name) for name in args.get("reviewers", ())]
-        return await asyncio.to_thread(
+        return await self._context.workspace.threads.run(
             changes.review_files,
             self._context.workspace,
             args.get("paths", []),
@@ -134,7 +136,7 @@ class Host:
     async def _review_parts(self, args: Args, _: Caller) -> list[str]:
         request = (self._context.workspace, args["path"], args.get("old", ""), args["room"])
         return (
-            await asyncio.to_thread(changes.review_parts, *request)
+            await self._context.workspace.threads.run(changes.review_parts, *request)
             if args.get("old")
             else changes.review_parts(*request)
         )
@@ -149,21 +151,21 @@ class Host:
             read = (work["bytes"] + work["tasks"] * (len(kit.system) + len(to_json(kit.specs)))) // BYTES_PER_TOKEN
             written = work["tasks"] * _ANSWER_TOKENS
             tasks, tokens = tasks + work["tasks"], tokens + read + written
-            cost = add_cost(cost, read * (kit.profile.input_price or 0) + written * (kit.profile.output_price or 0))
-            is_priced &= kit.profile.input_price is not None
+            if rates := kit.profile.terms.rates:
+                cost = add_cost(cost, read * rates.input + written * rates.output)
+            else:
+                is_priced = False
         limits = context.registry.config.limits
-        needs = {"max_tasks": tasks, "max_tokens": tokens, "max_cost": cost}
-        stops = [
-            over_limit(key, getattr(limits, key), need, f"plans for {need:,.{2 * (key == 'max_cost')}f}, which is past")
-            for key, need in needs.items()
-            if need > getattr(limits, key)
+        needs: dict[str, float] = {"max_tasks": tasks, "max_tokens": tokens, "max_cost": cost}
+        shown = {"max_tasks": f"{tasks:,}", "max_tokens": f"{tokens:,}", "max_cost": f"{cost:,.2f}"}
+        past = [key for key, need in needs.items() if need > getattr(limits, key)]
+        exceeds = [
+            f"the run plans for {shown[key]}, which is past limits.{key} ({getattr(limits, key):,.10g})" for key in past
         ]
         # With the cache, most of a plan may cost nothing; the limits themselves still hold.
-        if stops and args.get("enforce") and not self._dispatcher.reuse.cache:
-            raise RunStopped(
-                "; ".join(map(str, stops)) + "; no task was started", " ".join(stop.resume_flags for stop in stops)
-            )
-        return {"tasks": tasks, "tokens": tokens, "cost": cost if is_priced else None, "exceeds": [*map(str, stops)]}
+        if past and args.get("enforce") and not self._dispatcher.reuse.cache:
+            raise LimitReached(f"{'; '.join(exceeds)}; no task was started", past, planned=needs)
+        return {"tasks": tasks, "tokens": tokens, "cost": cost if is_priced else None, "exceeds": exceeds}
 
     async def _incomplete(self, args: Args, _: Caller) -> str:
         return str(args["reason"])

@@ -13,8 +13,9 @@ from deepagent_platform.agents.scripts import Scripts, workflow_code
 from deepagent_platform.agents.shortlist import call_schema, shortlist
 from deepagent_platform.agents.todos import Todos
 from deepagent_platform.config.loader import GENERAL_PURPOSE
+from deepagent_platform.errors import ToolError
 from deepagent_platform.store.state import Script
-from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, ToolError, parameters
+from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
 
 
 async def _outcome(scripts: Scripts, script: Script) -> str:

@@ -15,18 +15,21 @@ from langgraph.runtime import Runtime
 from deepagent_platform.agents.capability import Kit
 from deepagent_platform.agents.context import Context, together
 from deepagent_platform.agents.executor import Executor
+from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.result import Result, WrongResult
 from deepagent_platform.agents.summary import summarize
-from deepagent_platform.agents.toolcalls import call_tool
+from deepagent_platform.agents.toolcalls import ResultSpace, call_tool
 from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.errors import TaskError
 from deepagent_platform.events import LEAD, SUBMIT, Replied, Said, ToolCall, ToolFinished, Usage
-from deepagent_platform.models.gateway import Request, TooLong
+from deepagent_platform.models.gateway import TooLong
 from deepagent_platform.models.pacing import Clock
-from deepagent_platform.text import one_line, suggest
-from deepagent_platform.tools.base import Caller
+from deepagent_platform.models.request import Request
+from deepagent_platform.text import digest, one_line, suggest
+from deepagent_platform.tools.base import TOO_DEEP, Caller, is_too_deep
 
 MAX_REPAIRS = 2
+MAX_CALLS = 100
 # A small model that has not got there by then only repeats itself, slowly.
 _SMALL_TURNS = 6
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
@@ -51,6 +54,8 @@ class Agent:
     result: Result | None = None
     clock: Clock = field(default_factory=Clock)
     streams: bool = False
+    note: str | None = None
+    """Said to it as soon as none of its calls is open."""
 
     def __post_init__(self) -> None:
         self.talk = self.context.state.talks[self.id]
@@ -65,9 +70,13 @@ class Agent:
         if talk.calls:
             return await self._use_tools(talk.calls)
         last = talk.entries[-1]
+        is_relayed = isinstance(last, ToolFinished) and last.ok and last.name in self.kit.relays
+        if self.note and not is_relayed:
+            self.context.emit(last := Said(self.id, self.note, "note"))
+            self.note = None
         if isinstance(last, Replied):
             return self._conclude(last.text.strip())
-        if isinstance(last, ToolFinished) and last.ok and last.name in self.kit.relays:
+        if is_relayed and isinstance(last, ToolFinished):
             self.context.emit(Replied(self.id, self.kit.profile.label, last.output, [], Usage(), 0.0))
         else:
             await self._think()
@@ -78,6 +87,8 @@ class Agent:
         most = min(self.definition.max_turns, _SMALL_TURNS) if self.kit.profile.is_small else self.definition.max_turns
         if talk.turns >= most:
             raise TaskError("max_turns", f"it gave no answer in max_turns ({most}) model calls")
+        if talk.dropped_calls and isinstance(talk.entries[-1], ToolFinished):
+            emit(Said(self.id, instruction("dropped_calls", most=MAX_CALLS, dropped=talk.dropped_calls), "note"))
         if talk.size > self.kit.capacity:
             await self._summarize()
         for capability in self.kit.capabilities:
@@ -89,8 +100,12 @@ class Agent:
             if not await self._summarize():
                 raise
             reply = await self._ask(self._request())
+        if len(reply.calls) > MAX_CALLS:
+            reply.calls, reply.dropped_calls = reply.calls[:MAX_CALLS], len(reply.calls) - MAX_CALLS
         taken: set[str] = set()
         for index, call in enumerate(reply.calls):
+            if is_too_deep(call.args):
+                call.args, call.error, reply.native = {}, TOO_DEEP, None
             if call.id in taken or call.id in talk.call_ids or not _CALL_ID.fullmatch(call.id):
                 call.id = f"call_{talk.replies}_{index}"
             taken.add(call.id)
@@ -106,12 +121,16 @@ class Agent:
     async def _ask(self, request: Request) -> Replied:
         if self.talk.replies:
             await self.context.journal.commit()
-        return await self.executor.ask(self.registry, request, self.clock, self.context.brake)
+        return await self.executor.ask(self.registry, request, self.clock, self.context.budget)
 
     async def _summarize(self) -> bool:
         async def ask(system: str, text: str) -> str:
+            piece = digest([system, text])
+            if stored := self.talk.summaries.get(piece):
+                return stored
             reply = await self._ask(Request(self.id, self.definition.model, system, [Said(self.id, text)]))
-            reply.stop = "aside" if reply.stop == "done" else reply.stop
+            if reply.stop == "done":
+                reply.stop, reply.summary_of = "aside", piece if reply.text.strip() else None
             self.context.emit(reply)
             _raise_if_cut(reply)
             if not reply.text.strip():
@@ -125,13 +144,15 @@ class Agent:
     async def _use_tools(self, calls: list[ToolCall]) -> Any:
         talk = self.talk
         submitted = [call for call in calls if call.name == SUBMIT and self.result]
-        others = [self._use(call) for call in calls if call not in submitted and call.id not in talk.results]
+        to_run = [call for call in calls if call not in submitted and call.id not in talk.results]
+        space = ResultSpace(self.kit.room, self.kit.room_for_results, max(1, len(to_run)))
+        others = [self._use(call, space) for call in to_run]
         if others:
             await (others[0] if len(others) == 1 else together(others))
         if not (submitted and self.result):
             return _NOT_YET
         try:
-            if not all(result.ok for result in talk.results.values()):
+            if talk.dropped_calls or not all(result.ok for result in talk.results.values()):
                 raise WrongResult("another call in the same turn failed")
             return self.result.from_calls(submitted)
         except WrongResult as wrong:
@@ -143,7 +164,7 @@ class Agent:
                 raise _invalid(str(wrong)) from None
         return _NOT_YET
 
-    async def _use(self, call: ToolCall) -> None:
+    async def _use(self, call: ToolCall, space: ResultSpace) -> None:
         tool = self.kit.tools.get(call.name)
         if tool is None or call.error:
             problem = (
@@ -153,8 +174,8 @@ class Agent:
             )
             self.context.emit(ToolFinished(self.id, call.id, call.name, f"Error: {problem}", False))
         else:
-            room = None if tool.name in self.kit.relays else self.kit.room
-            await call_tool(self.context, tool, call.args, Caller(self.id, call.id, clock=self.clock), room)
+            caller = Caller(self.id, call.id, clock=self.clock)
+            await call_tool(self.context, tool, call.args, caller, None if tool.name in self.kit.relays else space)
 
     def _conclude(self, text: str) -> Any:
         for capability in self.kit.capabilities:

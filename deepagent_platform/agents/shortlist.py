@@ -5,7 +5,7 @@ from typing import Any
 
 from deepagent_platform.config.result_schema import closed
 from deepagent_platform.config.workflows import Workflow
-from deepagent_platform.tools.workspace import Workspace
+from deepagent_platform.workspace.view import Workspace
 
 _MOST_WORDS = 60
 _PATH_ARGUMENTS = ("input", "paths")
@@ -21,7 +21,7 @@ def paths_in(text: str, workspace: Workspace) -> list[str]:
     found = [
         word
         for word in words
-        if word and workspace.guard.allows(word) and (workspace.is_file(word) or workspace.is_folder(word))
+        if word and workspace.guard.can_read(word) and (workspace.is_file(word) or workspace.is_folder(word))
     ]
     return [word for word in found if "/" in word or "." in word] or found
 

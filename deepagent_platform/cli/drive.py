@@ -1,11 +1,13 @@
 """Runs a session from the terminal: progress, approvals, signals, the answer and the exit code."""
 
 import asyncio
+import os
 import shlex
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 Action = Callable[["Session"], Coroutine[Any, Any, Outcome]]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SECONDS_TO_STOP = 5
 
 
 def _asker(progress: Progress) -> Callable[["Approval"], Awaitable[bool]]:
@@ -79,39 +82,74 @@ async def opened(
         yield session, progress
 
 
+def _leave_at_once() -> None:
+    say(f"interrupted; a tool did not let go, but what was stored is kept\ngo on with: {_program()} resume")
+    os._exit(130)
+
+
+@contextmanager
+def _cancelling_on_signals(work: asyncio.Task[Any]) -> Iterator[None]:
+    """The handlers are Python's own and not the loop's, so that they run even if a user's code blocks the loop."""
+    loop = asyncio.get_running_loop()
+    deadline = threading.Timer(_SECONDS_TO_STOP, _leave_at_once)
+    deadline.daemon = True
+
+    def cancel(*_: object) -> None:
+        loop.call_soon_threadsafe(work.cancel)
+        if deadline.ident is None:
+            deadline.start()
+
+    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [number for number in _STOP_SIGNALS if not (number == signal.SIGHUP and is_nohup)]
+    before = {number: signal.signal(number, cancel) for number in numbers}
+    try:
+        yield
+    finally:
+        deadline.cancel()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 async def perform(session: "Session", progress: Progress, action: Action) -> Outcome:
     """Ctrl-C cancels the action, and nothing else."""
-    loop = asyncio.get_running_loop()
     work = asyncio.create_task(action(session))
-    handled = [
-        number for number in _STOP_SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    ]
-    for number in handled:
-        loop.add_signal_handler(number, work.cancel)
     try:
-        with progress.showing(session.state):
+        with _cancelling_on_signals(work), progress.showing(session.state):
             return await work
     except asyncio.CancelledError:
         if session.state.finish is None:
             raise KeyboardInterrupt from None
         return Outcome.of(session.id, session.state)
-    finally:
-        for number in handled:
-            loop.remove_signal_handler(number)
+
+
+def _program() -> str:
+    """The Makefile runs a program that need not be on the PATH."""
+    return os.environ.get("DEEPAGENT_PROGRAM", "deepagent")
 
 
 def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> None:
     def command(name: str, options: str = "") -> str:
-        where = f" --config {shlex.quote(str(flags.config))}" * (flags.config != Path("agents.yaml"))
-        return f"/{name}" if in_chat and not options else f"deepagent {name} {outcome.id}{where} {options}".rstrip()
+        words = [_program(), name, outcome.id]
+        if flags.config != Path("agents.yaml"):
+            words += ["--config", str(flags.config)]
+        if flags.workspace:
+            words += ["--workspace", str(flags.workspace)]
+        return f"{shlex.join(words)} {options}".rstrip()
 
     if outcome.files:
-        say(f"{count(len(outcome.files), 'virtual file')}; write with: {command('apply')}")
+        say(f"{count(len(outcome.files), 'virtual file')}; write with: {'/apply' if in_chat else command('apply')}")
     if not flags.quiet:
         say(f"run {outcome.id}: {summary(outcome.totals)}")
-    if outcome.status != "done":
-        say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
+    if outcome.status == "done":
+        return
+    say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
+    if not in_chat:
         say(f"go on with: {command('resume', outcome.resume_flags)}")
+    elif set(shlex.split(outcome.resume_flags)) - {"--allow", *flags.allow} or not is_interactive():
+        # A chat holds its run, and cannot take new flags.
+        say(f"leave the chat, and go on with: {command('resume', outcome.resume_flags)}")
+    else:
+        say("go on with: /resume")
 
 
 def _present(flags: Flags, session: "Session", outcome: Outcome) -> bool:

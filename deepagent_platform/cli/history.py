@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from deepagent_platform.cli.options import CONFIG, WORKSPACE, Flags, with_flags
-from deepagent_platform.cli.terminal import answer, answer_json, say
+from deepagent_platform.cli.terminal import answer, answer_diff, answer_json, say
+from deepagent_platform.errors import UsageError
 from deepagent_platform.text import count, one_line, to_json
 
 if TYPE_CHECKING:
@@ -106,18 +107,26 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
 def apply(flags: Flags, run_id: str | None, dry_run: bool) -> int:
     """Show the diff of a run's virtual files, and write them."""
     from deepagent_platform.store.state import RunState
-    from deepagent_platform.tools.apply import pending_changes, tally
-    from deepagent_platform.tools.guard import Guard
+    from deepagent_platform.workspace.apply import apply_files, tally
+    from deepagent_platform.workspace.guard import Guard
 
     team, run = flags.team().reopened(run_id)
     assert team.workspace
+    folder = team.workspace.resolve()
+    places = (folder, team.registry.root.resolve())
+    if not flags.workspace and not any(_is_around(Path.cwd(), place) for place in places):
+        raise UsageError(f"run {run.id} worked in {folder}, not here; name the folder to write to with --workspace")
     with team.store() as store, store.hold(run.id):
-        files = RunState(store.events(run.number)).virtual_files
-        changes = pending_changes(files.values(), Guard(str(team.workspace.resolve()), team.registry))
-        for change in changes:
-            if not change.refusal:
-                answer(change.diff(), end="")
-                if not dry_run:
-                    store.append(run.number, [change.write()])
-    say(tally(changes, "would write" if dry_run else "wrote"))
+        changes = apply_files(
+            RunState(store.events(run.number)).virtual_files.values(),
+            Guard(str(folder), team.registry),
+            lambda written: store.append(run.number, [written]),
+            show=answer_diff,
+            dry_run=dry_run,
+        )
+    say(tally(changes, str(folder), dry_run=dry_run))
     return 3 if any(change.refusal for change in changes) else 0
+
+
+def _is_around(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

@@ -45,7 +45,7 @@ class Flags:
 
         limits = {key: getattr(self, key) for key in _LIMITS if getattr(self, key) is not None}
         settings = {key: value for key, value in (("model", self.model), ("limits", limits)) if value}
-        return Overrides(settings, dict(self.var))
+        return Overrides(settings, dict(self.var), needs_prices=self.max_cost is not None)
 
     def team(self) -> "Team":
         from deepagent_platform.team import Team

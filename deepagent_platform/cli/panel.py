@@ -114,7 +114,8 @@ class Panel(Talkative):
         self._waits = [wait for wait in self._waits if wait.at + wait.seconds > now]
         waits = [
             _plain(
-                f"{count(len(self._waits), 'request')} waiting {wait.at + wait.seconds - now:.0f}s: {wait.reason}",
+                f"{count(len(self._waits), 'call')} waiting {wait.at + wait.seconds - now:.0f}s for {wait.model}: "
+                f"{wait.reason}",
                 "yellow",
             )
             for wait in self._waits[-1:]

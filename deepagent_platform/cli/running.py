@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from deepagent_platform.cli.options import CHAT, RUN, Flags, pairs, with_flags
+from deepagent_platform.cli.terminal import answer, say
 from deepagent_platform.errors import UsageError
 from deepagent_platform.interpreter.process import Process
 
@@ -14,6 +15,8 @@ _MAX_INPUT_BYTES = 128 * 2**20
 
 
 def _standard_input() -> str:
+    if sys.stdin.isatty():
+        say("reading from the terminal; end with Ctrl-D")
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
     if len(data) > _MAX_INPUT_BYTES:
         raise UsageError(f"standard input is past the limit of {_MAX_INPUT_BYTES:,} bytes")
@@ -71,8 +74,6 @@ def _workflow(flags: Flags, name: str, args: dict[str, Any], presentation: dict[
 def workflow(flags: Flags, name: str | None, given: list[tuple[str, str]]) -> int:
     """Run the saved workflow NAME, with no lead. Without NAME, list them."""
     if name is None:
-        from deepagent_platform.cli.terminal import answer
-
         for saved in flags.team().registry.workflows.values():
             answer(f"{saved.name}: {saved.meta.description}")
             for key, argument in saved.meta.args.items():
@@ -131,7 +132,14 @@ def resume(flags: Flags, run_id: str | None, retry_failed: bool) -> int:
     from deepagent_platform.cli.drive import drive
 
     team, stored = flags.team().reopened(run_id, unfinished=True)
-    return drive(flags, team, stored, lambda session: session.resume(), process=process, retry_failed=retry_failed)
+    return drive(
+        flags,
+        team,
+        stored,
+        lambda session: session.resume(is_named=bool(run_id)),
+        process=process,
+        retry_failed=retry_failed,
+    )
 
 
 @click.command()

@@ -11,6 +11,7 @@ from deepagent_platform.text import printable
 
 # JSON escapes the other control characters itself.
 _UNESCAPED = re.compile("[\x7f-\x9f]")
+_CHANGED_CRLF = re.compile(r"^([-+].*)\r$", re.MULTILINE)
 
 
 def say(text: str) -> None:
@@ -21,6 +22,14 @@ def say(text: str) -> None:
 
 def answer(text: str, end: str = "\n") -> None:
     _write(printable(text) + end)
+
+
+def answer_diff(diff: str) -> None:
+    """A pipe gets line endings as they are, for `git apply`. A terminal shows those of changed lines, as git does."""
+    if stdout().isatty():
+        _write(printable(_CHANGED_CRLF.sub(r"\1^M", diff).replace("\ufeff", "<BOM>")))
+    else:
+        _write("\r\n".join(map(printable, diff.split("\r\n"))))
 
 
 def answer_json(text: str) -> None:

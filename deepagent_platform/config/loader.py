@@ -46,6 +46,8 @@ class Overrides:
     extra_tools: tuple[str, ...] = ()
     servers: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """Entries of `tools` from an editor. The lead gets them all, and they are never stored."""
+    needs_prices: bool = False
+    """A run is refused if a model that it may use has no price."""
 
 
 @dataclass

@@ -13,7 +13,7 @@ from deepagent_platform.config.faults import Fault
 from deepagent_platform.config.schema import Config, Interpreter, Model, Temporal, ToolSource
 from deepagent_platform.config.workflows import Workflow
 from deepagent_platform.errors import UsageError
-from deepagent_platform.text import digest, suggest
+from deepagent_platform.text import digest, some, suggest
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,4 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> str:
         "changed": [name for name in after if before.get(name, after[name]) != after[name]],
         "removed": [name for name in before if name not in after],
     }
-    return "; ".join(
-        f"{verb} {', '.join(names[:6])}" + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-        for verb, names in groups.items()
-        if names
-    )
+    return "; ".join(f"{verb} {some(names, 6)}" for verb, names in groups.items() if names)

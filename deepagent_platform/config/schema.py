@@ -63,6 +63,8 @@ class Price(Section):
     """Output tokens."""
     cached_input: Rate | None = None
     """Input tokens read from the provider's prompt cache. Default: as `input`."""
+    cache_write: Rate | None = None
+    """Input tokens written to the provider's prompt cache. Default: 1.25 times `input`."""
 
 
 class Model(Section):
@@ -79,7 +81,7 @@ class Model(Section):
     params: dict[str, Any] = {}
     """Extra request parameters, such as `temperature`."""
     price: Price | None = None
-    """The price, where the bundled list has none."""
+    """The price, in place of the bundled list's. A free server has `{input: 0, output: 0}`."""
     context_tokens: Annotated[int, Field(ge=1024)] | None = None
     """The context window, where the bundled list has none. Unknown models are taken to have 32,768."""
     fallback: Names = ()
@@ -152,6 +154,9 @@ class Workspace(Section):
     """Write straight to the disk, instead of to the run's virtual files."""
     deny: Names = ()
     """Paths that no tool may touch, in `.gitignore` syntax. They add to the built-in denials."""
+    allow: Names = ()
+    """Paths for which a built-in denial is lifted, in `.gitignore` syntax. The config's own `.env`, the store and
+    what `deny` names stay denied, and private keys stay hidden."""
 
 
 class McpServer(Section):
@@ -192,11 +197,15 @@ class Limits(Section):
     concurrency: Annotated[int, Field(gt=0, le=10_000)] = 32
     """Tasks that run at once."""
     max_tasks: Positive = 2000
-    """Tasks in a run. Cached ones are not counted."""
+    """Tasks in a run. Cached ones are not counted; those that fail before they start are."""
     max_turns: Positive = 30
     """Model calls for one task or prompt."""
     task_seconds: Amount = 600
     """Time for one task. Queueing, rate limits and approvals are not counted."""
+    tool_seconds: Amount = 600
+    """Time for one call of a file, Python or MCP tool."""
+    request_seconds: Amount = 600
+    """Time for one attempt at a model request, to the last byte of its reply."""
     max_tokens: Positive = 20_000_000
     """Tokens in a run, input and output."""
     max_cost: Amount = 10

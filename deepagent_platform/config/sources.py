@@ -104,6 +104,10 @@ class Sources:
             else:
                 yield folder / entry.name
 
+    def filled(self) -> set[Path]:
+        """The files in which this load found anything."""
+        return {path for path, stamp in self.files.items() if stamp and stamp[2]}
+
     def changed(self) -> bool:
         """Whether a file is no longer as this load saw it."""
         return any(_stamp(path) != stamp for path, stamp in self.files.items())

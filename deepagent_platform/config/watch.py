@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,16 @@ from deepagent_platform.config.sources import STARTER
 
 _QUIET_MS = 20
 _LONGEST_WAIT_MS = 1000
+_SAVE_SECONDS = 1.0
+
+
+def _was_there_before(path: Path) -> bool:
+    """Whether a file has content, and is too old to have come back since the load that missed it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    return status.st_size > 0 and time.time() - status.st_ctime > _SAVE_SECONDS
 
 
 class Watcher:
@@ -33,6 +44,9 @@ class Watcher:
         self._threads: list[tuple[threading.Thread, threading.Event]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._first_change = 0.0
+        self._filled = loader.sources.filled()
+        """The files that had content at the last load that was taken."""
+        self._missing_since: dict[Path, float] = {}
         self._survey()
 
     def close(self) -> None:
@@ -118,6 +132,24 @@ class Watcher:
             outcome = error
         if self._loader.sources.changed():
             self._changed(set())
+        elif self._may_be_in_mid_save():
+            self._timer = self._loop.call_later(_SAVE_SECONDS / 10, self._reload)
         else:
-            self._report(outcome)
+            self._take(outcome)
         self._survey()
+
+    def _may_be_in_mid_save(self) -> bool:
+        """Editors save by emptying a file or by moving it away. For that moment, the config is valid without it."""
+        now = self._loop.time()
+        missing = self._filled - self._loader.sources.filled()
+        # A file that the config merely stopped using is still there.
+        gone = [path for path in missing if path in self._loader.sources.files or not _was_there_before(path)]
+        self._missing_since = {path: self._missing_since.get(path, now) for path in gone}
+        return any(now - since < _SAVE_SECONDS for since in self._missing_since.values())
+
+    def _take(self, outcome: Registry | ConfigError) -> None:
+        if isinstance(outcome, Registry) and self._loader.path in self._missing_since:
+            outcome = Place(self._loader.path).error('the file is empty; to use the defaults, write "{}"')
+        if isinstance(outcome, Registry):
+            self._filled = self._loader.sources.filled()
+        self._report(outcome)

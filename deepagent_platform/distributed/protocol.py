@@ -9,13 +9,14 @@ from temporalio.client import Client, TLSConfig
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import Temporal
-from deepagent_platform.errors import RunStopped, describe
+from deepagent_platform.errors import RunStopped, ToolError, describe
 from deepagent_platform.events import AnyEvent, Failure
+from deepagent_platform.models.request import Amount
 from deepagent_platform.text import digest, one_line
-from deepagent_platform.tools.base import ToolError
-from deepagent_platform.tools.workspace import Workspace, read_disk
+from deepagent_platform.workspace.disk import read_disk
+from deepagent_platform.workspace.view import Workspace
 
-VERSION = 1
+VERSION = 2
 # Temporal refuses payloads of 2 MiB.
 MAX_PAYLOAD_BYTES = 1_900_000
 
@@ -28,11 +29,15 @@ class Step(msgspec.Struct):
     payload: Any = None
     seconds: float | None = None
     files: str | None = None
+    allowance: Amount | None = None
+    """What the caller has reserved for an `ask`."""
+    is_alone: bool = False
     version: int = VERSION
 
 
 class Done(msgspec.Struct):
-    """`failure.code` is a task's error code, `tool`, `too_long`, or `stop` for what ends the whole run."""
+    """`failure.code` is a task's error code, `tool`, `too_long`, `stop` for what ends the whole run, or
+    `needs_more`, with the quote that did not fit the allowance as the `value`."""
 
     value: Any = None
     failure: Failure | None = None
@@ -60,7 +65,7 @@ def too_large(data: bytes, what: str) -> str | None:
 def files_digest(workspace: Workspace) -> str:
     """Of the workspace on disk, without the config: a worker has its own."""
     versions = []
-    for path in workspace.files(""):
+    for path in workspace.listing("").files:
         if not workspace.guard.is_own(path) and "__pycache__/" not in path:
             try:
                 versions.append((path, digest(read_disk(workspace.full(path), path) or b"")))

@@ -18,13 +18,16 @@ from deepagent_platform.agents.executor import LocalExecutor
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.distributed.protocol import VERSION, Done, Step, connect, files_digest, pack, too_large, unpack
 from deepagent_platform.distributed.workflow import ACTIVITY, StepWorkflow
-from deepagent_platform.errors import DeepAgentError, RunStopped, TaskError, UsageError
-from deepagent_platform.events import Event, Failure
-from deepagent_platform.models.gateway import Request, TooLong
-from deepagent_platform.models.pacing import Brake, Clock
+from deepagent_platform.errors import DeepAgentError, RunStopped, TaskError, ToolError, UsageError
+from deepagent_platform.events import Event, Failure, Replied
+from deepagent_platform.models.budget import Allowance, NeedsMore
+from deepagent_platform.models.gateway import TooLong
+from deepagent_platform.models.pacing import Clock
+from deepagent_platform.models.request import USUAL_REPLY, Amount, Quote, Request
 from deepagent_platform.team import Team
-from deepagent_platform.tools.base import Caller, ToolError
-from deepagent_platform.tools.workspace import Workspace
+from deepagent_platform.tools.base import Caller
+from deepagent_platform.tools.running import run_tool
+from deepagent_platform.workspace.view import Workspace
 
 _BEAT_SECONDS = 1
 _FORGIVE_SECONDS = 5
@@ -33,7 +36,7 @@ _events: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("events")
 
 
 def _collect(event: Event) -> None:
-    if len(events := _events.get([])) < _MOST_EVENTS:
+    if len(events := _events.get([])) < _MOST_EVENTS or isinstance(event, Replied):
         events.append(event)
 
 
@@ -64,6 +67,8 @@ class Steps:
                 done.value = await self._do(step, clock)
         except TaskError as error:
             done.failure = Failure("too_long" if isinstance(error, TooLong) else error.code, str(error))
+        except NeedsMore as more:
+            done.value, done.failure = more.quote, Failure("needs_more", "the request needs more of the budget")
         except ToolError as error:
             done.failure = Failure("tool", str(error))
         except DeepAgentError as error:
@@ -72,7 +77,10 @@ class Steps:
             beating.cancel()
         done.seconds = (step.seconds or 0) - (clock.left or 0)
         if problem := too_large(packed := pack(done), "the result"):
-            packed = pack(done := Done(failure=Failure("tool" if step.kind == "call" else "provider", problem)))
+            if isinstance(done.value, Replied):  # it was paid for all the same
+                events.append(msgspec.structs.replace(done.value, text="", calls=[], native=None, stop="aside"))
+            failure = Failure("tool" if step.kind == "call" else "provider", problem)
+            packed = pack(done := Done(failure=failure, events=events))
         if done.failure and done.failure.code != "tool":
             # A failed workflow frees its id, so that a resume can try this step again.
             raise ApplicationError(done.failure.message, packed, type="deepagent", non_retryable=True)
@@ -91,7 +99,14 @@ class Steps:
             if step.kind == "profile":
                 return await self.local.profile(registry, step.name)
             request = msgspec.structs.replace(msgspec.convert(step.payload, Request), model=step.name)
-            return await self.local.ask(registry, request, clock, Brake())
+            assert step.allowance
+            allowance = Allowance(step.allowance, is_alone=step.is_alone)
+            # Each earlier attempt was lost with its worker, while the provider may have gone on with it.
+            quote = Quote.of(request, (await self.local.profile(registry, step.name)).terms)
+            for _ in range(activity.info().attempt - 1):
+                _collect(lost := quote.estimate(request.agent, USUAL_REPLY))
+                allowance.spent += Amount.of(lost)
+            return await self.local.ask(registry, request, clock, allowance)
         with clock.paused():
             tools = await self.local.tools(registry, step.name)
             await self._check_files(step.files)
@@ -99,7 +114,7 @@ class Steps:
             return [[tool.name, tool.description, tool.parameters, tool.gates] for tool in tools]
         for tool in tools:
             if tool.name == step.payload["tool"]:
-                return await tool.run(step.payload["args"], Caller(""))
+                return await run_tool(tool, step.payload["args"], Caller(""), step.payload["seconds"], _collect)
         raise RunStopped(f'"{step.name}" has no tool "{step.payload["tool"]}"')
 
     async def _check_files(self, claim: str | None) -> None:

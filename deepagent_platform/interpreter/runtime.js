@@ -93,6 +93,17 @@
     return { code: String(error.code ?? "script"), message: `${kind}: ${error.message}`.slice(0, 4000) + place };
   }
 
+  /** Puts the texts and lists that came ahead in pieces back into their value. */
+  function withPieces(value, largeParts) {
+    for (const [field, count] of largeParts) {
+      const own = pieces.splice(0, count);
+      const whole = typeof own[0] === "string" ? own.join("") : own.flat();
+      if (field === null) return whole;
+      value[field] = whole;
+    }
+    return value;
+  }
+
   const operations = {
     async start({ body, declares, keep, limit, delegates, ...given }) {
       for (const [name, value] of Object.entries(delegation)) {
@@ -119,14 +130,14 @@
       if (own === generation) ending = outcome;
     },
     settle({ outcomes }) {
-      for (const [id, error, value, pieceCount] of outcomes) {
+      for (const [id, error, value, largeParts] of outcomes) {
         const { resolve, reject } = waiting.get(id);
         waiting.delete(id);
         if (error) reject(failure(error.code, error.message));
-        else resolve(pieceCount ? pieces.splice(0, pieceCount).join("") : value);
+        else resolve(withPieces(value, largeParts));
       }
     },
-    piece: ({ text }) => pieces.push(text),
+    piece: ({ piece }) => pieces.push(piece),
   };
 
   const delegation = {

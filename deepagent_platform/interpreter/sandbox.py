@@ -3,7 +3,7 @@
 import asyncio
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +15,8 @@ from deepagent_platform.interpreter.child import OUT_OF_MEMORY, OUT_OF_STACK
 from deepagent_platform.interpreter.process import Process
 
 _PIECE = 1 << 20
+_LONG_LIST = 100
+_SECONDS_PER_PIECE = 0.1
 # JSON.stringify escapes only the halves of pairs that a slice has split, and those are not text.
 _LONE_SURROGATE = re.compile(rb"(\\\\)|\\ud[89a-f][0-9a-f]{2}")
 
@@ -48,6 +50,32 @@ def mend(json: bytes) -> bytes:
     return _LONE_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", json) if rb"\ud" in json else json
 
 
+def _split(value: Any) -> tuple[Any, list[tuple[str | None, Iterator[Any]]]]:
+    """A value without its large parts, and the pieces of each: of the value itself (None), or of one of its fields."""
+    if _is_large(value):
+        return None, [(None, _pieces(value))]
+    if isinstance(value, dict) and (large := [field for field in value if _is_large(value[field])]):
+        return value | dict.fromkeys(large), [(field, _pieces(value[field])) for field in large]
+    return value, []
+
+
+def _is_large(value: Any) -> bool:
+    return len(value) > _PIECE if isinstance(value, str) else isinstance(value, list) and len(value) > _LONG_LIST
+
+
+def _pieces(value: str | list[Any]) -> Iterator[Any]:
+    if isinstance(value, str):
+        yield from (value[start : start + _PIECE] for start in range(0, len(value), _PIECE))
+        return
+    piece, size = [], 0
+    for item in value:
+        piece.append(encoded := msgspec.Raw(msgspec.json.encode(item)))
+        if (size := size + len(encoded)) > _PIECE:
+            yield piece
+            piece, size = [], 0
+    yield piece
+
+
 class Sandbox:
     def __init__(self, limits: Interpreter, process: Process | None = None) -> None:
         self.limits = limits
@@ -78,12 +106,16 @@ class Sandbox:
     async def settle(self, outcomes: Sequence[tuple[int, Failure | None, Any]], at: float) -> Report:
         sent = []
         for call, error, value in outcomes:
-            # In one piece, a large text would be held four times over on its way in.
-            starts = range(0, len(value), _PIECE) if isinstance(value, str) and len(value) > _PIECE else range(0)
-            for start in starts:
-                self.allowance += 0.05
-                await self._exchange(op="piece", text=value[start : start + _PIECE])
-            sent.append((call, error, None if starts else value, len(starts)))
+            # In one piece, a large value would be held several times over on its way in.
+            value, large_parts = _split(value)
+            counts: list[list[Any]] = []
+            for field, pieces in large_parts:
+                counts.append([field, 0])
+                for piece in pieces:
+                    self.allowance += _SECONDS_PER_PIECE
+                    await self._exchange(op="piece", piece=piece)
+                    counts[-1][1] += 1
+            sent.append((call, error, value, counts))
         return await self._exchange(op="settle", outcomes=sent, now=at * 1000)
 
     async def _exchange(self, **message: Any) -> Report:

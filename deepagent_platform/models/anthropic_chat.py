@@ -9,6 +9,8 @@ import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from deepagent_platform.events import Usage
+from deepagent_platform.models.catalog import ANTHROPIC_MAX_TOKENS
+from deepagent_platform.models.prices import billing_of
 from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message, with_call_ids
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
@@ -48,7 +50,7 @@ class Messages(SdkChat):
         return {"X-Api-Key": key or anthropic.omit}
 
     def request(self, messages: list[BaseMessage], tools: Sequence[Json], stream: bool) -> Json:
-        body: Json = {"max_tokens": 16_000, "stream": stream}
+        body: Json = {"max_tokens": ANTHROPIC_MAX_TOKENS, "stream": stream}
         turns: list[Json] = []
         for message in messages:
             role, blocks = "assistant" if message.type == "ai" else "user", _blocks(message)
@@ -69,13 +71,23 @@ class Messages(SdkChat):
             ]
         return body | {"messages": turns}
 
-    def reply(self, body: Json) -> AIMessage:
-        blocks, usage = body["content"], body.get("usage") or {}
+    def usage(self, body: Json) -> tuple[Usage, Json]:
+        usage = body.get("usage") or {}
         read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+        tokens = Usage(
+            (usage.get("input_tokens") or 0) + read + written, usage.get("output_tokens") or 0, read, written
+        )
+        return tokens, billing_of(usage) | {
+            "cache_write_1h_tokens": (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+            "web_searches": (usage.get("server_tool_use") or {}).get("web_search_requests"),
+        }
+
+    def reply(self, body: Json) -> AIMessage:
+        blocks = body["content"]
         return ai_message(
             "".join(block["text"] for block in blocks if block["type"] == "text"),
             [(block["id"], block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"],
-            Usage((usage.get("input_tokens") or 0) + read + written, usage.get("output_tokens") or 0, read, written),
+            self.usage(body)[0],
             body.get("stop_reason"),
             {"blocks": blocks} if any(block["type"] not in ("text", "tool_use") for block in blocks) else {},
         )

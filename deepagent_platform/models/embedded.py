@@ -1,8 +1,6 @@
 """A LangChain chat model that runs in this process, on mistral.rs. Tool calls are held to a grammar."""
 
-import asyncio
 import json
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +11,12 @@ from pydantic import Field
 
 from deepagent_platform.config.result_schema import closed, nest
 from deepagent_platform.events import Usage
+from deepagent_platform.models.catalog import EMBEDDED_MAX_TOKENS
 from deepagent_platform.models.sdk_chat import Json, OwnChat, ai_message
 from deepagent_platform.text import to_json
-from deepagent_platform.threads import in_thread
+from deepagent_platform.threads import in_thread, raise_if_abandoned
 
-_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": 700}
+_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": EMBEDDED_MAX_TOKENS}
 
 
 class EngineError(Exception):
@@ -65,12 +64,7 @@ class EmbeddedChat(OwnChat):
             if turns[0]["role"] != "system":
                 turns.insert(0, {"role": "system", "content": ""})
             turns[0]["content"] += _menu(functions, only, tool_choice != "required")
-        cancelled = threading.Event()
-        try:
-            text, finish, usage = await in_thread(self._complete, turns, options, cancelled)
-        except asyncio.CancelledError:
-            cancelled.set()
-            raise
+        text, finish, usage = await in_thread(self._complete, turns, options)
         calls = []
         if functions and finish != "length":
             value = json.loads(text)
@@ -80,15 +74,14 @@ class EmbeddedChat(OwnChat):
                 text = value["answer"]
         return ChatResult(generations=[ChatGeneration(message=ai_message(text, calls, usage, finish, {}))])
 
-    def _complete(self, turns: list[Json], options: Json, cancelled: threading.Event) -> tuple[str, str | None, Usage]:
+    def _complete(self, turns: list[Json], options: Json) -> tuple[str, str | None, Usage]:
         import mistralrs
 
         pieces, finish, usage = [], None, Usage()
         try:
             request = mistralrs.ChatCompletionRequest(messages=turns, model="default", stream=True, **options)
             for chunk in self.runner.send_chat_completion_request(request):
-                if cancelled.is_set():
-                    break
+                raise_if_abandoned()
                 pieces.append(chunk.choices[0].delta.content or "")
                 finish = chunk.choices[0].finish_reason
                 if chunk.usage:

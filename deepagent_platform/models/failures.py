@@ -15,6 +15,8 @@ _TOO_LONG = re.compile(
     r"context.(length|window|size)|prompt is too long|maximum context|too many tokens", re.IGNORECASE
 )
 _BUSY = re.compile(r"overloaded_error|rate_limit")
+_GATEWAY_TIMEOUTS = (504, 524)
+_NO_CONNECTION = re.compile(r"^\w*(Connect(or\w*Error|Error|Timeout)|Proxy)")
 _NETWORK = re.compile(r"Connect|Timeout|Transport|Network|Protocol|Payload|ReadError")
 
 
@@ -23,6 +25,8 @@ class Trouble:
     kind: Kind
     message: str
     retry_after: float | None = None
+    may_be_billed: bool = False
+    """The request reached the model, and no refusal came back."""
 
 
 def _retry_after(headers: Any) -> float | None:
@@ -65,4 +69,9 @@ def classify(error: Exception, secret: str | None) -> Trouble:
     else:
         kind = "passing"
     headers = getattr(getattr(error, "response", None), "headers", None) or {}
-    return Trouble(kind, one_line(message.replace(secret, "[key]") if secret else message, 500), _retry_after(headers))
+    message = one_line(message.replace(secret, "[key]") if secret else message, 500)
+    if kind == "unreachable":
+        may_be_billed = not _NO_CONNECTION.search(message)
+    else:
+        may_be_billed = kind == "passing" and status in (None, 200, *_GATEWAY_TIMEOUTS)
+    return Trouble(kind, message, _retry_after(headers), may_be_billed)

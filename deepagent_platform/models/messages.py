@@ -27,6 +27,8 @@ def to_messages(system: str, entries: Iterable[Entry], model: str | None = None)
         elif isinstance(entry, Replied):
             native = entry.native if entry.native and entry.model == model else {}
             calls = [{"id": call.id, "name": call.name, "args": call.args} for call in entry.calls]
+            if entry.dropped_calls:
+                native = {**native, "content": None}  # another provider's own blocks would still hold them
             content = native.get("content") or entry.text or ("" if calls else "(no answer)")
             messages.append(AIMessage(content, tool_calls=calls, additional_kwargs=native.get("kwargs", {})))
         else:
@@ -57,7 +59,8 @@ def to_reply(message: AIMessage, agent: str, model: str) -> Replied:
         calls,
         Usage(
             counted.get("input_tokens", 0),
-            counted.get("output_tokens", 0),
+            # Some providers count thinking only in the total.
+            max(counted.get("output_tokens", 0), counted.get("total_tokens", 0) - counted.get("input_tokens", 0)),
             details.get("cache_read") or 0,
             details.get("cache_creation") or 0,
         ),

@@ -8,6 +8,7 @@ import openai
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from deepagent_platform.events import Usage
+from deepagent_platform.models.prices import billing_of
 from deepagent_platform.models.sdk_chat import BrokenReply, Json, OnText, SdkChat, ai_message, with_call_ids
 from deepagent_platform.text import to_json
 
@@ -24,7 +25,11 @@ def _usage(usage: Json | None, read: str, written: str) -> Usage:
         details.get("cached_tokens"),
         details.get("cache_write_tokens"),
     )
-    return Usage(*(int(number or 0) for number in counts))
+    counted = Usage(*(int(number or 0) for number in counts))
+    # Some servers count thinking only in the total.
+    if counted.input:
+        counted.output = max(counted.output, int(usage.get("total_tokens") or 0) - counted.input)
+    return counted
 
 
 class _OpenAI(SdkChat):
@@ -68,6 +73,9 @@ class ChatCompletions(_OpenAI):
             ]
         return wire
 
+    def usage(self, body: Json) -> tuple[Usage, Json]:
+        return _usage(body.get("usage"), "prompt", "completion"), billing_of(body)
+
     def reply(self, body: Json) -> AIMessage:
         choice = body["choices"][0]
         message = choice["message"]
@@ -85,7 +93,7 @@ class ChatCompletions(_OpenAI):
         reply = ai_message(
             text,
             [(call.get("id"), call["function"].get("name"), call["function"].get("arguments")) for call in calls],
-            _usage(body.get("usage"), "prompt", "completion"),
+            self.usage(body)[0],
             "refusal" if message.get("refusal") else choice.get("finish_reason"),
             native,
         )
@@ -96,9 +104,10 @@ class ChatCompletions(_OpenAI):
         texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
         calls: list[Json] = []
         by_index: dict[int, Json] = {}
-        finish = usage = fingerprint = None
+        body: Json = {}
+        finish = None
         async for chunk in chunks:
-            usage, fingerprint = chunk.get("usage") or usage, chunk.get("system_fingerprint") or fingerprint
+            body |= {key: chunk[key] for key in ("usage", "system_fingerprint", "service_tier") if chunk.get(key)}
             for choice in chunk.get("choices") or ():
                 finish, delta = choice.get("finish_reason") or finish, choice.get("delta") or {}
                 for key, pieces in texts.items():
@@ -110,11 +119,7 @@ class ChatCompletions(_OpenAI):
         if finish is None:
             raise BrokenReply("the stream ended before the reply did")
         message = {key: "".join(pieces) for key, pieces in texts.items()} | {"tool_calls": calls}
-        return {
-            "choices": [{"message": message, "finish_reason": finish}],
-            "usage": usage,
-            "system_fingerprint": fingerprint,
-        }
+        return body | {"choices": [{"message": message, "finish_reason": finish}]}
 
 
 def _add_piece(piece: Json, calls: list[Json], by_index: dict[int, Json]) -> None:
@@ -135,6 +140,7 @@ class Responses(_OpenAI):
     """OpenAI's newer models take tools only over this protocol."""
 
     path: ClassVar[str] = "/responses"
+    cap_key: str = "max_output_tokens"
 
     def request(self, messages: list[BaseMessage], tools: Sequence[Json], stream: bool) -> Json:
         items: list[Json] = []
@@ -161,11 +167,15 @@ class Responses(_OpenAI):
         functions = [{"type": "function", **tool["function"], "strict": False} for tool in tools]
         return {"input": items, "tools": functions, "store": False, "stream": stream}
 
+    def usage(self, body: Json) -> tuple[Usage, Json]:
+        searches = sum(item.get("type") == "web_search_call" for item in body.get("output") or ())
+        return _usage(body.get("usage"), "input", "output"), billing_of(body) | {"web_searches": searches}
+
     def reply(self, body: Json) -> AIMessage:
         output = body["output"]
         parts = [part for item in output if item["type"] == "message" for part in item["content"]]
         finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
-        usage = _usage(body.get("usage"), "input", "output")
+        usage, _ = self.usage(body)
         if usage.output == self._body_params.get("max_output_tokens"):
             finish = "max_output_tokens"  # llama.cpp calls a reply that it cut off "completed"
         can_echo = all(item.get("encrypted_content") for item in output if item["type"] == "reasoning")

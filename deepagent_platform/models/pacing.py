@@ -7,6 +7,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from deepagent_platform.errors import DeepAgentError, TaskError
+from deepagent_platform.events import Event, Waiting
+
+_PATIENCE_SECONDS = 30
 
 
 class Brake:
@@ -49,6 +52,10 @@ class Clock:
     def left(self) -> float | None:
         deadline = self._timeout.when() if self._timeout else None
         return self._left if deadline is None else deadline - asyncio.get_running_loop().time()
+
+    @property
+    def has_run_out(self) -> bool:
+        return bool(self._timeout and self._timeout.expired())
 
     def spend(self, seconds: float) -> None:
         """Count time that passed elsewhere, during a pause."""
@@ -148,3 +155,17 @@ class Throttle:
             self._quiet_until = time.monotonic() + seconds
             # So the cause was a spent allowance, not a crowd. Once it is back, as many may go as it took last time.
             self._owed, self._spell = self._spell or self._owed, 0
+
+
+@asynccontextmanager
+async def time_limit(seconds: float, what: str, emit: Callable[[Event], None]) -> AsyncIterator[asyncio.Timeout]:
+    """`asyncio.timeout`, which also says what it waits for once that takes long."""
+    patience = min(_PATIENCE_SECONDS, seconds / 2)
+    telling = asyncio.get_running_loop().call_later(
+        patience, lambda: emit(Waiting(what, seconds - patience, "no answer yet"))
+    )
+    try:
+        async with asyncio.timeout(seconds) as timeout:
+            yield timeout
+    finally:
+        telling.cancel()

@@ -26,7 +26,11 @@ from deepagent_platform.threads import run_sync
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
+_CONNECT_SECONDS = 10
 _HARMLESS_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
+
+
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, msgspec.DecodeError)
 
 
 class BrokenReply(Exception):
@@ -35,6 +39,9 @@ class BrokenReply(Exception):
     def __init__(self, message: str, body: Any = None) -> None:
         super().__init__(message)
         self.body = body
+        self.usage: Usage | None = None
+        """What the server says that it used all the same."""
+        self.billing: Json = {}
 
 
 class OwnChat(BaseChatModel):
@@ -66,6 +73,9 @@ class SdkChat(OwnChat):
     is_private: bool = False
     """The address comes from the config, so nothing that the SDK found in the environment may go to it."""
 
+    cap_key: str = "max_tokens"
+    """What the server calls the limit on a reply."""
+
     sdk: ClassVar[ModuleType]
     path: ClassVar[str]
 
@@ -82,6 +92,10 @@ class SdkChat(OwnChat):
     def reply(self, body: Json) -> AIMessage: ...
 
     @abstractmethod
+    def usage(self, body: Json) -> tuple[Usage, Json]:
+        """A reply's tokens, and what else bears on its price."""
+
+    @abstractmethod
     async def assemble(self, chunks: AsyncIterator[Json], on_text: OnText) -> Json:
         """Make a stream into the body that the server would have sent without one."""
 
@@ -92,7 +106,10 @@ class SdkChat(OwnChat):
         limits = type(self.sdk.DEFAULT_CONNECTION_LIMITS)(max_connections=10_000, keepalive_expiry=4)
         http = self.sdk.DefaultAioHttpClient(limits=limits, proxy=proxy, follow_redirects=False)
         key = self.api_key.get_secret_value() if self.api_key else None
-        client = self.connect(api_key=key or "none", base_url=self.base_url, http_client=http, max_retries=0)
+        timeout = self.sdk.Timeout(None, connect=_CONNECT_SECONDS)  # the gateway limits the whole request
+        client = self.connect(
+            api_key=key or "none", base_url=self.base_url, http_client=http, max_retries=0, timeout=timeout
+        )
         unwanted = [name for name in client.default_headers if name.lower() not in _HARMLESS_HEADERS]
         headers = dict.fromkeys(unwanted if self.is_private else (), self.sdk.omit) | self.key_header(key)
         return client, {"headers": headers | self.params.get("extra_headers", {})}
@@ -134,20 +151,39 @@ class SdkChat(OwnChat):
                 body = msgspec.json.decode(
                     await client.post(self.path, cast_to=bytes, content=content, options=options)
                 )
-            if body.get("error"):
-                raise BrokenReply(f"the server reported {body['error']}", body)
-            message = self.reply(body)
-        except (LookupError, TypeError, AttributeError, ValueError, msgspec.DecodeError) as error:
-            raise BrokenReply(f"the reply is not in the provider's format ({type(error).__name__}: {error})") from error
+            usage, billing = self.usage(body)
+        except _MALFORMED as error:
+            raise _malformed(error) from error
+        try:
+            message = self._checked_reply(body)
+        except BrokenReply as broken:
+            broken.usage, broken.billing = usage if usage.input or usage.output else None, billing
+            raise
+        message.response_metadata["billing"] = billing
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _checked_reply(self, body: Json) -> AIMessage:
+        if body.get("error"):
+            raise BrokenReply(f"the server reported {body['error']}", body)
+        try:
+            return self.reply(body)
+        except _MALFORMED as error:
+            raise _malformed(error) from error
+
+
+def _malformed(error: Exception) -> BrokenReply:
+    return BrokenReply(f"the reply is not in the provider's format ({type(error).__name__}: {error})")
 
 
 def with_call_ids(parts: list[Json], kind: str, key: str, message: BaseMessage) -> list[Json]:
-    """A reply's native parts, with the ids that its calls have now: unusable ones were replaced."""
+    """A reply's native parts, with the ids that its calls have now: unusable ones were replaced.
+
+    Calls past the limit for one reply were dropped, and so are their parts.
+    """
     ids = [call["id"] for call in getattr(message, "tool_calls", ())]
     if sorted(ids) == sorted(str(part[key]) for part in parts if part["type"] == kind):
         return list(parts)
-    return [part | {key: ids.pop(0)} if part["type"] == kind else part for part in parts]
+    return [part | {key: ids.pop(0)} if part["type"] == kind else part for part in parts if ids or part["type"] != kind]
 
 
 def ai_message(

@@ -29,7 +29,11 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with open(f"{saved}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                tell(f"waiting for another process, which is preparing {name}")
+                fcntl.flock(lock, fcntl.LOCK_EX)
             if not saved.is_dir():
                 source = str(folder) if is_folder else _download(name, tell)
                 tell(f"quantizing {name}; this happens once")

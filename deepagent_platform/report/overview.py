@@ -139,6 +139,8 @@ def summary(totals: ev.Totals) -> str:
     line = (
         f"{count(totals.tasks, 'task')}, {totals.failed:,} failed, {count(totals.tokens, 'token')}, {cost_of(totals)}"
     )
+    if totals.estimated_cost:
+        line += f" ({money(totals.estimated_cost)} of it estimated, for requests that were cut off)"
     if totals.cached:
         line += f"; {totals.cached:,} cached, which saved {count(totals.saved_tokens, 'token')}"
         line += f" and {money(totals.saved_cost)}" * bool(totals.saved_cost)

@@ -14,7 +14,7 @@ from deepagent_platform.errors import DeepAgentError
 from deepagent_platform.report.overview import money
 from deepagent_platform.store.state import RunState
 from deepagent_platform.text import annotation, count, digest, one_line, to_json
-from deepagent_platform.tools.ignores import repository_of
+from deepagent_platform.workspace.git import repository_of
 
 Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES = get_args(Severity)
@@ -213,4 +213,6 @@ def render(review: Review, form: str, workspace: str) -> str:
     if review.plan and form != "json":
         return _plan(review.plan)
     # Code hosts want paths from the top of the repository.
-    return FORMATS[form](review, f"{os.path.relpath(workspace, repository_of(workspace))}/".removeprefix("./"))
+    return FORMATS[form](
+        review, f"{os.path.relpath(workspace, repository_of(workspace) or workspace)}/".removeprefix("./")
+    )

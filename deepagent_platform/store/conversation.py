@@ -18,15 +18,20 @@ from deepagent_platform.text import as_text
 
 # Fewer than English has, so that code and Korean are not underestimated.
 BYTES_PER_TOKEN = 3
+_BYTES_AROUND_ENTRY = 12
 
 
 def size_of(entry: Entry) -> int:
     """Roughly, its tokens."""
+    return bytes_of(entry) // BYTES_PER_TOKEN
+
+
+def bytes_of(entry: Entry) -> int:
     if isinstance(entry, Replied):
-        text = entry.text + "".join(as_text(call.args) for call in entry.calls)
+        text = entry.text + "".join(call.name + as_text(call.args) for call in entry.calls)
     else:
         text = entry.text if isinstance(entry, Said) else as_text(entry.output)
-    return (len(text) if text.isascii() else len(text.encode())) // BYTES_PER_TOKEN + 4
+    return (len(text) if text.isascii() else len(text.encode())) + _BYTES_AROUND_ENTRY
 
 
 @dataclass(slots=True)
@@ -41,9 +46,17 @@ class Conversation:
     started: set[str] = field(default_factory=set)
     call_ids: set[str] = field(default_factory=set)
     todos: list[Todo] = field(default_factory=list)
-    seen: dict[str, str] = field(default_factory=dict)
     reads: list[Read] = field(default_factory=list)
     has_effects: bool = False
+    used_fallback: bool = False
+    summaries: dict[str, str] = field(default_factory=dict)
+    """The finished pieces of a summary that is under way, by fingerprint."""
+    unanswered: Said | None = None
+    """The last prompt, until a model has replied to it."""
+    is_refused: bool = False
+    """That prompt was turned away, by a limit or by the model."""
+    dropped_calls: int = 0
+    """Of the last reply."""
     last_text: str = ""
     replies: int = 0
     turns: int = 0
@@ -62,18 +75,26 @@ class Conversation:
         self.turns = self.repairs = 0
 
     def said(self, event: Said) -> None:
+        if event.kind == "prompt" and self.is_refused and self.unanswered:
+            self.entries = [entry for entry in self.entries if entry is not self.unanswered]
+            self.size -= size_of(self.unanswered)
         self._append(event)
         self.repairs += event.kind == "repair"
         self.reminded |= event.kind == "reminder"
         if event.kind == "prompt":
             self.prompt, self.last_text, self.reminded = event.text, "", False
+            self.unanswered, self.is_refused = event, False
             self.renew()
 
     def replied(self, event: Replied) -> None:
         self.replies += 1
         self.tokens += event.usage.input + event.usage.output
         self.cost = add_cost(self.cost, event.cost)
+        self.used_fallback |= event.by_fallback
+        if event.summary_of:
+            self.summaries[event.summary_of] = event.text
         if event.stop == "done":
+            self.unanswered, self.dropped_calls = None, event.dropped_calls
             self.size = event.usage.input or self.size
             self._append(event)
             self.turns += 1
@@ -97,6 +118,9 @@ class Conversation:
         kept = self.entries[len(self.entries) - event.kept :]
         self.entries = [Said(event.agent, event.text, "note"), *kept]
         self.size = sum(map(size_of, self.entries))
+        self.summaries = {}
+        if not any(entry is self.unanswered for entry in kept):
+            self.unanswered = None
 
     def _append(self, entry: Entry) -> None:
         self.entries.append(entry)

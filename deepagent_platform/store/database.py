@@ -114,7 +114,8 @@ class Store:
     def lock(self, run_id: str) -> BinaryIO | None:
         """Claim a run until the file is closed or the process dies. None if another holds it."""
         with self._open():
-            file = open(self.folder / "locks" / run_id, "ab")  # noqa: SIM115
+            (path := self.folder / "locks" / run_id).touch()
+            file = open(path, "r+b", buffering=0)  # noqa: SIM115
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -154,7 +155,7 @@ class Store:
             for checksum, data in rows:
                 yield from _checked(checksum, data)
 
-    def _latest_first(self, run: int, kind: type[E]) -> Iterator[E]:
+    def latest_first(self, run: int, kind: type[E]) -> Iterator[E]:
         """Events of one kind, without decoding the rows that have none."""
         query = "SELECT checksum, events FROM log WHERE run = ? AND instr(events, ?) ORDER BY id DESC"
         tag = b'{"type":' + _encode(kind.__struct_config__.tag)
@@ -163,12 +164,12 @@ class Store:
                 yield from (event for event in reversed(_checked(checksum, data)) if isinstance(event, kind))
 
     def last_start(self, run: int) -> RunStarted:
-        for start in self._latest_first(run, RunStarted):
+        for start in self.latest_first(run, RunStarted):
             return start
         raise self._explain(msgspec.DecodeError("a run has lost its first event"))
 
     def has_virtual_files(self, run: int) -> bool:
-        latest = {file.path: file for file in reversed([*self._latest_first(run, FileWritten)])}
+        latest = {file.path: file for file in reversed([*self.latest_first(run, FileWritten)])}
         return not all(file.on_disk for file in latest.values())
 
     def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:

@@ -1,18 +1,24 @@
 """The one stream of a run: each event updates the state, reaches the listeners and is stored."""
 
 import asyncio
+import os
+import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
 
 from deepagent_platform import events as ev
 from deepagent_platform.errors import StoreError
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.store.state import RunState
 
+E = TypeVar("E", bound=ev.Event)
 Listener = Callable[[ev.Event], None]
 _LAZY_SECONDS = 0.05
 _GATHER_SECONDS = 0.003
 _CROWD = 16
+_SPENDING = struct.Struct("<dd")
 
 
 class Journal:
@@ -31,7 +37,9 @@ class Journal:
         except BaseException:
             self._lock.close()
             raise
-        self.title = self.state.start.title
+        self.title = run.title
+        self.updated = run.updated if isinstance(run, RunInfo) else run.at
+        """When the run was last worked on, before this process took it up."""
         self._loop = asyncio.get_running_loop()
         self._buffer: list[ev.Event] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -65,6 +73,21 @@ class Journal:
         if status:
             self._summarized = time.monotonic()
             self.store.summarize(self._number, self.title, status, self.state.totals)
+
+    def latest_first(self, kind: type[E]) -> Iterator[E]:
+        """The run's events of one kind."""
+        self.flush()
+        return self.store.latest_first(self._number, kind)
+
+    def note_spending(self, tokens: int, cost: float) -> None:
+        """Leave, in the run's lock file, what the run will have cost if this process is killed now."""
+        with suppress(OSError):  # a full disk stops the run at the next commit
+            os.pwrite(self._lock.fileno(), _SPENDING.pack(tokens, cost), 0)
+
+    def noted_spending(self) -> tuple[int, float]:
+        note = os.pread(self._lock.fileno(), _SPENDING.size, 0)
+        tokens, cost = _SPENDING.unpack(note) if len(note) == _SPENDING.size else (0, 0.0)
+        return int(tokens), cost
 
     def close(self) -> None:
         if self._timer:

@@ -31,6 +31,9 @@ class Task:
     result: ev.TaskFinished | None = None
     replaced: bool = False
     """It failed, and its script then asked for the same again."""
+    is_counted: bool = False
+    """Towards `max_tasks`."""
+    restarts: int = 0
 
     @property
     def content(self) -> str:
@@ -61,7 +64,10 @@ class RunState:
         self.lead_tasks: dict[str, Task] = {}
         self.running: dict[str, Task] = {}
         self.phases: dict[str, Counter[TaskStatus]] = defaultdict(Counter)
-        self.paid_tasks = 0
+        self.counted_tasks = 0
+        """Those that started, or failed before they could."""
+        self.last_stop: ev.RunFinished | None = None
+        """How the last turn ended, even after the run was opened again."""
         self.scripts: dict[str, Script] = {}
         self.turn_scripts: list[Script] = []
         """The scripts since the last prompt."""
@@ -69,6 +75,8 @@ class RunState:
         self.virtual_below: dict[str, set[str]] = defaultdict(set)
         """The virtual files at any depth in each folder, which is "" or ends in a slash."""
         self.last_read: dict[str, str] = {}
+        self.versions_read: dict[str, dict[str, str]] = defaultdict(dict)
+        """For each agent, the version of each file that it last saw. Scripts count as the lead, who writes them."""
         self.input: str | None = None
         self.base_roster: dict[str, str] | None = None
         self.told_roster: dict[str, str] = {}
@@ -110,6 +118,12 @@ class RunState:
     def virtual_files(self) -> dict[str, ev.FileWritten]:
         return {path: file for path, file in self.files.items() if not file.on_disk}
 
+    def seen_by(self, agent: str) -> dict[str, str]:
+        return self.versions_read[ev.LEAD if agent in self.scripts else agent]
+
+    def has_written_in(self, folder: str) -> bool:
+        return folder in self.virtual_below
+
     def left_failed(self) -> Script | None:
         """The last script of this turn that dispatched tasks, if its work is not whole."""
         for script in reversed(self.turn_scripts):
@@ -131,20 +145,24 @@ class RunState:
         self.lead.renew()
 
     def _run_finished(self, event: ev.RunFinished) -> None:
-        self.finish = event
+        self.finish = self.last_stop = event
+        self.lead.is_refused = event.refused_prompt
         self.abandon_tasks()
 
     def _said(self, event: ev.Said) -> None:
         self.talks[event.agent].said(event)
         if event.agent == ev.LEAD and event.kind == "prompt":
-            self.turn_scripts, self.finish = [], None
+            self.turn_scripts, self.finish, self.last_stop = [], None, None
 
     def _replied(self, event: ev.Replied) -> None:
         self.talks[event.agent].replied(event)
         tokens = event.usage.input + event.usage.output
         self.totals.tokens += tokens
         self.totals.cost = ev.add_cost(self.totals.cost, event.cost)
-        self.totals.unpriced_tokens += tokens * (event.cost is None)
+        if event.cost is None:
+            self.totals.unpriced_tokens += tokens
+        if event.estimated:
+            self.totals.estimated_cost = ev.add_cost(self.totals.estimated_cost, event.cost)
 
     def _summarized(self, event: ev.Summarized) -> None:
         self.talks[event.agent].summarized(event)
@@ -158,7 +176,7 @@ class RunState:
             self.base_roster = self.told_roster
 
     def _file_read(self, event: ev.FileRead) -> None:
-        self.talks[event.agent].seen[event.path] = self.last_read[event.path] = event.digest
+        self.seen_by(event.agent)[event.path] = self.last_read[event.path] = event.digest
 
     def _file_written(self, event: ev.FileWritten) -> None:
         self.files[event.path] = event
@@ -205,12 +223,16 @@ class RunState:
             self.talks[task.id].renew()
             if task.script and task in (failures := self.scripts[task.script].failures.get(task.content, [])):
                 failures.remove(task)
+        if event.description is not None:
+            self.talks.pop(task.id, None)
+            self.versions_read.pop(task.id, None)
+            task.description, task.started, task.restarts = event.description, None, task.restarts + 1
         self._move(task, "queued")
 
     def _task_started(self, event: ev.TaskStarted) -> None:
         task = self.tasks[event.task]
         if task.started is None:
-            self.paid_tasks += 1
+            self._count(task)
             self.talks[task.id].said(ev.Said(task.id, task.description))
             task.fingerprint, task.description = event.fingerprint, ""
         task.started = event.at
@@ -223,12 +245,19 @@ class RunState:
         if event.error is None:
             self.talks.pop(task.id, None)
             task.description = ""
-        elif task.script:
-            self.scripts[task.script].failures.setdefault(task.content, []).append(task)
+        else:
+            self._count(task)
+            if task.script:
+                self.scripts[task.script].failures.setdefault(task.content, []).append(task)
         if event.source:
             self.totals.cached += 1
             self.totals.saved_tokens += event.tokens
             self.totals.saved_cost = ev.add_cost(self.totals.saved_cost, event.cost)
+
+    def _count(self, task: Task) -> None:
+        if not task.is_counted:
+            task.is_counted = True
+            self.counted_tasks += 1
 
     def _move(self, task: Task, status: TaskStatus) -> None:
         counts = self.phases[task.phase]

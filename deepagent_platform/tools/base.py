@@ -6,16 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from deepagent_platform.config import result_schema
+from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Effect
 from deepagent_platform.models.pacing import Clock
 from deepagent_platform.text import as_text, suggest
 
 Args = dict[str, Any]
 TEXT = {"type": "string"}
-
-
-class ToolError(Exception):
-    """A call failed in a way that its caller, a model or a script, should hear about."""
+_MAX_DEPTH = 100
+TOO_DEEP = f"the arguments are nested past the limit of {_MAX_DEPTH} levels"
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,11 @@ class Tool:
     """The names under `approve` that cover it. Default: its own."""
     reattaches: bool = False
     """Calling it again under the same id picks up the first call instead of repeating it."""
+    is_timed: bool = True
+    """`limits.tool_seconds` holds for it. Not so where it mostly waits for work that has limits of its own."""
+
+    def __post_init__(self) -> None:
+        self.is_timed &= self.effect != "resumable"
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -59,6 +63,8 @@ class Tool:
 
     def checked(self, args: Any) -> Args:
         """Raises ToolError for arguments that do not fit."""
+        if is_too_deep(args):
+            raise ToolError(TOO_DEEP)
         if not isinstance(args, dict):
             raise ToolError(f"{self.name} takes one object, with {', '.join(self.parameters.get('properties', ()))}")
         if self.effect != "external":
@@ -71,6 +77,21 @@ class Tool:
                 f"wrong arguments for {self.name}: {result_schema.explain(next(self._validator.iter_errors(args)))}"
             )
         return dict(args)
+
+
+def is_too_deep(value: Any) -> bool:
+    """Whether JSON data is nested so deeply that checking or storing it could overflow the stack."""
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            item
+            for holder in level
+            if isinstance(holder, dict | list)
+            for item in (holder.values() if isinstance(holder, dict) else holder)
+        ]
+        if not level:
+            return False
+    return True
 
 
 def parameters(*required: str, **properties: Any) -> dict[str, Any]:

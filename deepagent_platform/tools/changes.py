@@ -1,8 +1,6 @@
 """What a review looks at: files, or what changed in them, cut into parts that fit a model."""
 
-import difflib
 import os
-import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +10,16 @@ from wcmatch import glob
 
 from deepagent_platform.config.registry import Definition
 from deepagent_platform.config.sources import STARTER
-from deepagent_platform.text import one_line
-from deepagent_platform.tools.base import ToolError
-from deepagent_platform.tools.files import lines_of, matcher, select
-from deepagent_platform.tools.guard import Denied
-from deepagent_platform.tools.workspace import NotText, Workspace, decode
+from deepagent_platform.errors import ToolError
+from deepagent_platform.text import lines_of
+from deepagent_platform.threads import raise_if_abandoned
+from deepagent_platform.tools.search import matcher, select
+from deepagent_platform.workspace.diff import hunks
+from deepagent_platform.workspace.disk import NotText, decode
+from deepagent_platform.workspace.git import GitError, git
+from deepagent_platform.workspace.guard import Denied
+from deepagent_platform.workspace.listing import Listing
+from deepagent_platform.workspace.view import Workspace
 
 _CONTEXT_LINES = 12
 
@@ -26,16 +29,13 @@ class BadRequest(ToolError):
 
 
 def _git(workspace: Workspace, *arguments: str) -> bytes:
-    # A repository under review must not get to run its own programs through git's settings.
-    command = ["git", "-c", "core.fsmonitor=false", "-c", "diff.relative=false", *arguments]
     try:
-        done = subprocess.run(command, cwd=workspace.root, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    except OSError as error:
-        raise BadRequest(f"cannot run git: {error.strerror}") from None
-    if done.returncode:
-        cause = one_line(done.stderr.decode(errors="replace"), 200) or "no common commit; fetch more history"
-        raise BadRequest(f"git {arguments[0]}: {cause}")
-    return done.stdout
+        output = git(workspace.root, *arguments, options=("-c", "diff.relative=false"))
+    except GitError as error:
+        raise BadRequest(str(error)) from None
+    if output is None:
+        raise BadRequest(f"git {arguments[0]}: no common commit; fetch more history")
+    return output
 
 
 def _changed(workspace: Workspace, base: str) -> dict[str, str | None]:
@@ -79,7 +79,7 @@ def _is_shipped(workspace: Workspace, path: str) -> bool:
 def _reason_to_skip(workspace: Workspace, path: str, old: str | None, reviewers: list[str]) -> str | None:
     if old is None:
         return "deleted"
-    if not workspace.guard.allows(path):
+    if not workspace.guard.can_read(path):
         return "denied"
     if not reviewers:
         return "no reviewer matches"
@@ -88,17 +88,19 @@ def _reason_to_skip(workspace: Workspace, path: str, old: str | None, reviewers:
     return "as shipped" if _is_shipped(workspace, path) else None
 
 
-def _named(workspace: Workspace, path: str) -> list[str]:
+def _named(workspace: Workspace, path: str) -> Listing:
     """A misspelt glob must not make a review that passes."""
-    if not (files := select(workspace, path)) and not workspace.is_folder(workspace.guard.resolve(path)):
+    listing = select(workspace, path)
+    if not listing.files and not workspace.is_folder(workspace.guard.relative(path)):
         raise ToolError(f"no file matches {path} in the workspace")
-    return files
+    return listing
 
 
 def review_files(
     workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
 ) -> dict[str, Any]:
     """Each file with its reviewers, and what is passed over, with the reason."""
+    unlisted: list[str] = []
     try:
         if base:
             candidates = _changed(workspace, base)
@@ -108,21 +110,25 @@ def review_files(
                     file
                     for path, name in zip(paths, named, strict=True)
                     if name not in candidates
-                    for file in select(workspace, path)
+                    for file in select(workspace, path).files
                 }
                 folders = tuple(f"{name}/".lstrip("/") for name in named)
                 candidates = {
                     path: old for path, old in candidates.items() if path in chosen or f"{path}/".startswith(folders)
                 }
         else:
-            candidates = {file: "" for path in paths or [""] for file in _named(workspace, path)}
-            if not candidates:
+            listings = [_named(workspace, path) for path in paths or [""]]
+            if not any(listing.files for listing in listings):
                 raise ToolError(f"{', '.join(paths) or 'the workspace'} holds no file that is not ignored or denied")
+            candidates = {file: "" for listing in listings for file in (*listing.files, *listing.denied)}
+            unlisted = sorted({path for listing in listings for path in listing.unreadable})
     except ToolError as error:
         raise BadRequest(str(error)) from None
     globs = {agent.name: matcher(agent.files or ["**"], glob.MATCHBASE) for agent in reviewers}
-    plan: dict[str, Any] = {"files": [], "skipped": [], "unreadable": []}
+    unreadable = [{"file": path, "reason": "it cannot be read"} for path in unlisted]
+    plan: dict[str, Any] = {"files": [], "skipped": [], "unreadable": unreadable}
     for path, old in sorted(candidates.items()):
+        raise_if_abandoned()
         names = [name for name, pattern in globs.items() if pattern.match(path)]
         try:
             reason = _reason_to_skip(workspace, path, old, names)
@@ -160,13 +166,11 @@ class _Row:
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[_Row]:
-    for index, group in enumerate(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)):
+    for index, hunk in enumerate(hunks(old, new, _CONTEXT_LINES)):
         if index:
             yield _Row(None, "", "...")
-        for kind, old_start, old_end, start, end in group:
-            if kind != "equal":
-                yield from (_Row(None, "-", line) for line in old[old_start:old_end])
-            yield from (_Row(at + 1, " " if kind == "equal" else "+", new[at]) for at in range(start, end))
+        for row in hunk:
+            yield _Row(None, "-", old[row.old]) if row.mark == "-" else _Row(row.new + 1, row.mark, new[row.new])
 
 
 def review_parts(workspace: Workspace, path: str, old: str, room: int) -> list[str]:
@@ -175,8 +179,7 @@ def review_parts(workspace: Workspace, path: str, old: str, room: int) -> list[s
     rows: Iterable[_Row] = (_Row(number, "", line) for number, line in enumerate(lines, 1))
     if old:
         try:
-            before = _git(workspace, "cat-file", "blob", old)
-            workspace.guard.check_content(path, before)
+            before = workspace.visible(path, _git(workspace, "cat-file", "blob", old))
             rows = _diff(lines_of(decode(before, path)), lines)
         except BadRequest:
             raise

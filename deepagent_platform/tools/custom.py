@@ -1,11 +1,12 @@
 """The tools that a config or a caller adds, found by name."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import RunStopped, describe
+from deepagent_platform.events import Event
 from deepagent_platform.text import digest, suggest
 from deepagent_platform.tools.base import Tool
 
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 class CustomTools:
     """After a reload a changed entry gets a new server, while tasks in flight keep the old one."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self._given = given
+    def __init__(self, given: Mapping[str, Any], emit: Callable[[Event], None]) -> None:
+        self._given, self._emit = given, emit
         self._modules: Modules | None = None
         self._functions: dict[tuple[str, str | None], Tool] = {}
         self._servers: dict[str, Server] = {}
@@ -49,8 +50,8 @@ class CustomTools:
 
         key = digest([entry, source.model_dump()])
         if key not in self._servers:
-            self._servers[key] = Server(entry, source.mcp, registry.root)
-        tools = await self._servers[key].tools()
+            self._servers[key] = Server(entry, source.mcp, registry.root, self._emit)
+        tools = await self._servers[key].tools(registry.config.limits.tool_seconds)
         # A misspelt name under `approve` would let the real tool run unasked.
         for listed in (name, *registry.config.approve):
             server, _, wanted = listed.partition(".")
@@ -66,7 +67,7 @@ class CustomTools:
             try:
                 source = self._given[name] if reference is None else self._modules.load(reference)
                 self._functions[name, reference] = adapt(name, source)
-            except Exception as error:  # the user's code
+            except (Exception, SystemExit) as error:  # the user's code
                 place = registry.document.place("tools", name, "python")
                 raise place.error(f'cannot load the tool "{name}": {describe(error)}') from error
         return self._functions[name, reference]

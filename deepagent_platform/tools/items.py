@@ -1,51 +1,62 @@
 """Reads the inputs that people have into items for a workflow."""
 
-import csv
-import io
 import json
-from collections import Counter
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from deepagent_platform.text import one_line, to_json
-from deepagent_platform.tools.base import ToolError
-from deepagent_platform.tools.files import lines_of, select
-from deepagent_platform.tools.workspace import STANDARD_INPUT, NotText, Workspace
+from deepagent_platform.errors import ToolError
+from deepagent_platform.threads import raise_if_abandoned
+from deepagent_platform.tools.csv_rows import csv_rows
+from deepagent_platform.tools.search import select
+from deepagent_platform.workspace.disk import NotText
+from deepagent_platform.workspace.guard import Denied
+from deepagent_platform.workspace.listing import Listing
+from deepagent_platform.workspace.view import STANDARD_INPUT, Workspace
 
 MAX_ITEMS = 200_000
 _FORMS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "json", "txt": "lines"}
-Item = dict[str, Any]
+Numbered = Iterator[tuple[int, str]]
 
 
 def read_items(workspace: Workspace, source: str, form: str) -> dict[str, Any]:
-    """Items are {id, text}, or {id, path} for a whole file. `skipped` lists binary files."""
-    paths = [source] if source == STANDARD_INPUT else select(workspace, source)
-    if form == "auto":
-        is_named = paths == [STANDARD_INPUT] or paths == [workspace.guard.resolve(source)]
-        by_suffix = _FORMS.get(source.rpartition(".")[2].lower(), "files") if is_named else "files"
-        form = "lines" if source == STANDARD_INPUT else by_suffix
-    items: list[Item] = []
-    skipped = []
-    for path in paths:
+    """Items are {id, text}, or {id, path} for a whole file. `skipped` lists other files, and `reasons` says why."""
+    listing = Listing(files=[source]) if source == STANDARD_INPUT else select(workspace, source)
+    is_named = source == STANDARD_INPUT or workspace.is_file(workspace.guard.relative(source))
+    if form == "auto" and source == STANDARD_INPUT:
+        form = "lines"
+    elif form == "auto":
+        form = _FORMS.get(source.rpartition(".")[2].lower(), "files") if is_named else "files"
+    items: list[dict[str, str]] = []
+    reasons = dict.fromkeys(listing.denied, "denied") | dict.fromkeys(listing.unreadable, "unreadable")
+    for path in listing.files:
+        raise_if_abandoned()
         try:
             text = workspace.read(path, None, errors="replace" if form == "files" else "strict")
-        except NotText:
-            if len(paths) == 1 or form != "files":
+        except (Denied, NotText) as error:
+            if is_named or (isinstance(error, NotText) and form != "files"):
                 raise
-            skipped.append(path)
+            reasons[path] = "denied" if isinstance(error, Denied) else "binary"
             continue
-        if form == "files":
-            items += [{"id": path, "path": path}] * bool(text.strip())
-        else:
-            name = "stdin" if path == STANDARD_INPUT else path
-            items += [{"id": f"{name}:{number}", "text": item} for number, item in _READERS[form](text, name)]
-        if len(items) > MAX_ITEMS:
-            raise ToolError(f"{source} has over {MAX_ITEMS:,} items, which is the limit")
-    return {"items": items, "skipped": skipped}
+        for item in _items_of(text, path, form):
+            items.append(item)
+            if len(items) > MAX_ITEMS:
+                raise ToolError(f"{source} has over {MAX_ITEMS:,} items, which is the limit")
+    return {"items": items, "skipped": sorted(reasons), "reasons": dict(sorted(reasons.items()))}
 
 
-def _lines(text: str, _: str) -> list[tuple[int, str]]:
-    numbered = enumerate(lines_of(text.replace("\r\n", "\n").replace("\r", "\n")), 1)
-    return [(number, line.strip()) for number, line in numbered if line.strip()]
+def _items_of(text: str, path: str, form: str) -> Iterator[dict[str, str]]:
+    if form != "files":
+        name = "stdin" if path == STANDARD_INPUT else path
+        yield from ({"id": f"{name}:{number}", "text": item} for number, item in _READERS[form](text, name))
+    elif text and not text.isspace():
+        yield {"id": path, "path": path}
+
+
+def _lines(text: str, _: str) -> Numbered:
+    for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n|\r|\n|$)", text), 1):
+        if line := match[1].strip():
+            yield number, line
 
 
 def _parse(text: str, name: str, line: int) -> Any:
@@ -62,52 +73,19 @@ def _shown(value: Any) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _json_lines(text: str, name: str) -> list[tuple[int, str]]:
-    return [(number, _shown(_parse(line, name, number))) for number, line in _lines(text, name)]
+def _json_lines(text: str, name: str) -> Numbered:
+    return ((number, _shown(_parse(line, name, number))) for number, line in _lines(text, name))
 
 
-def _json(text: str, name: str) -> list[tuple[int, str]]:
+def _json(text: str, name: str) -> Numbered:
     if not isinstance(values := _parse(text, name, 1), list):
         raise ToolError(f"{name} should hold a JSON array of items; to take it as one item, pass as=files")
-    return [(number, _shown(value)) for number, value in enumerate(values, 1)]
+    return ((number, _shown(value)) for number, value in enumerate(values, 1))
 
 
-def _csv(text: str, name: str) -> list[tuple[int, str]]:
-    lines = [*io.StringIO(text, newline="")]
-    first = next((line for line in lines if line.strip()), "")
-    if first.lower().startswith("sep="):
-        delimiter, lines[lines.index(first)] = first[4], ""
-    else:
-        delimiter = max(",;\t|", key=first.count)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[tuple[int, list[str]]] = []
-    start = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append((start, [cell.strip().replace("\r\n", "\n") for cell in cells]))
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise ToolError(f"{name}:{start}: not valid CSV: {error}; check the quotes") from None
-    if not rows:
-        return []
-    header_line, header = rows[0]
-    while not header[-1]:
-        header.pop()
-    if len(header) == 1 and len(rows) > 2 and any(all(mark in cells[0] for _, cells in rows[1:]) for mark in ";\t"):
-        raise ToolError(f"{name}:{header_line}: this line is not the header of the table below it; remove it")
-    header = [title or f"column {number}" for number, title in enumerate(header, 1)]
-    if repeated := [title for title, times in Counter(header).items() if times > 1]:
-        raise ToolError(f'{name}:{header_line}: two columns are named "{repeated[0]}"; rename one')
-    for number, cells in rows:
-        if any(cells[len(header) :]):
-            raise ToolError(
-                f"{name}:{number}: this row has {len(cells)} cells, but the header on line {header_line} "
-                f'("{one_line(delimiter.join(header), 60)}") has {len(header)}; quote cells that hold "{delimiter}", '
-                "and remove any title above the header"
-            )
-    return [(number, to_json(dict(zip(header, cells, strict=False)))) for number, cells in rows[1:] if cells != header]
-
-
-_READERS = {"lines": _lines, "jsonl": _json_lines, "json": _json, "csv": _csv}
+_READERS: dict[str, Callable[[str, str], Numbered]] = {
+    "lines": _lines,
+    "jsonl": _json_lines,
+    "json": _json,
+    "csv": csv_rows,
+}

@@ -3,17 +3,21 @@
 import asyncio
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from deepagent_platform.config.schema import McpServer
-from deepagent_platform.errors import RunStopped, describe, require
+from deepagent_platform.errors import RunStopped, ToolError, describe, require
+from deepagent_platform.events import Event, Notice
 from deepagent_platform.text import digest, one_line
-from deepagent_platform.tools.base import Args, Caller, Tool, ToolError
+from deepagent_platform.tools.base import Args, Caller, Tool
 
-_START_SECONDS = 120
+_LEAST_START_SECONDS, _START_SECONDS = 10, 120
+_PATIENCE_SECONDS = 3
+_END_SECONDS = 10
 
 
 def _tool_name(server: str, tool: str) -> str:
@@ -23,16 +27,19 @@ def _tool_name(server: str, tool: str) -> str:
 
 
 class Server:
-    def __init__(self, name: str, spec: McpServer, root: Path) -> None:
+    def __init__(self, name: str, spec: McpServer, root: Path, emit: Callable[[Event], None]) -> None:
         self._mcp = require("mcp", "mcp")
         self._name, self._spec, self._root = name, spec, root
+        self._emit = emit
         self._tools: dict[str, Tool] | None = None
+        self._start_seconds: float = _START_SECONDS
         self._client: Any = None
         self._holder: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
 
-    async def tools(self) -> dict[str, Tool]:
-        """By the server's own names for them."""
+    async def tools(self, seconds: float) -> dict[str, Tool]:
+        """By the server's own names for them. The server gets `seconds` to start, within bounds."""
+        self._start_seconds = min(max(seconds, _LEAST_START_SECONDS), _START_SECONDS)
         if self._tools is None:
             await self._connected()
         assert self._tools is not None
@@ -42,7 +49,7 @@ class Server:
         holder, self._holder, self._client = self._holder, None, None
         if holder:
             holder.cancel()
-            await asyncio.wait([holder])
+            await asyncio.wait([holder], timeout=_END_SECONDS)
 
     async def _connected(self) -> Any:
         async with self._starting:
@@ -50,6 +57,9 @@ class Server:
                 await self.aclose()
                 ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
                 self._holder = asyncio.create_task(self._hold(ready))
+                if not (await asyncio.wait([ready], timeout=_PATIENCE_SECONDS))[0]:
+                    waiting = f'waiting up to {self._start_seconds:g} s for the MCP server "{self._name}" to start'
+                    self._emit(Notice(waiting, "warning"))
                 await ready
             return self._client
 
@@ -59,7 +69,7 @@ class Server:
             try:
                 async with AsyncExitStack() as stack:
                     transport = await self._transport(stack, log)
-                    async with asyncio.timeout(_START_SECONDS):
+                    async with asyncio.timeout(self._start_seconds):
                         client = await stack.enter_async_context(self._mcp.Client(transport))
                         self._tools = await self._list(client)
                     self._client = client
@@ -67,7 +77,9 @@ class Server:
                     await asyncio.Event().wait()
             except Exception as error:  # the SDK's transports raise many kinds
                 log.seek(0)
-                cause = one_line(f"{describe(error)} {log.read()[-300:]}", 600)
+                is_late = describe(error).startswith("TimeoutError")
+                what = f"it gave no answer in {self._start_seconds:g} s" if is_late else describe(error)
+                cause = one_line(f"{what} {log.read()[-300:]}", 600)
                 for secret in (*self._spec.env.values(), *self._spec.headers.values(), self._spec.url or ""):
                     cause = cause.replace(secret, "[hidden]") if len(secret) > 7 else cause
                 if not ready.done():

@@ -1,11 +1,13 @@
 """A user's Python functions and LangChain tools."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
 import secrets
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,9 +18,9 @@ from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
-from deepagent_platform.errors import describe
+from deepagent_platform.errors import ToolError, describe
 from deepagent_platform.threads import in_thread
-from deepagent_platform.tools.base import Args, Caller, Tool, ToolError
+from deepagent_platform.tools.base import Args, Caller, Tool, is_too_deep
 
 
 class Modules:
@@ -53,6 +55,19 @@ def _plain(value: Any) -> Any:
     return value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)
 
 
+def _without_exit(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """LangChain runs it as an asyncio task, in which `sys.exit` would end the whole event loop."""
+
+    @functools.wraps(function)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await function(*args, **kwargs)
+        except SystemExit as error:
+            raise RuntimeError(repr(error)) from error
+
+    return call
+
+
 def adapt(name: str, source: Any) -> Tool:
     """Make a tool of a function, sync or async, or of a LangChain tool."""
     if isinstance(source, BaseTool):
@@ -60,6 +75,8 @@ def adapt(name: str, source: Any) -> Tool:
     else:
         kind = "coroutine" if inspect.iscoroutinefunction(source) else "func"
         tool = StructuredTool.from_function(name=name, description=inspect.getdoc(source) or name, **{kind: source})
+    if isinstance(tool, StructuredTool | SimpleTool) and tool.coroutine:
+        tool = tool.model_copy(update={"coroutine": _without_exit(tool.coroutine)})
     is_async = (
         tool.coroutine if isinstance(tool, StructuredTool | SimpleTool) else type(tool)._arun is not BaseTool._arun
     )
@@ -67,8 +84,11 @@ def adapt(name: str, source: Any) -> Tool:
     async def run(args: Args, _: Caller) -> Any:
         try:
             value = await (tool.ainvoke(args) if is_async else in_thread(tool.invoke, args))
-            return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
-        except Exception as error:  # the user's code
+            value = msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+        except Exception as error:  # the user's code, which may raise our own kinds too
             raise ToolError(describe(error)) from error
+        if is_too_deep(value):
+            raise ToolError("its result is nested too deeply to keep")
+        return value
 
     return Tool(name, tool.description, convert_to_openai_tool(tool)["function"]["parameters"], run, "external")

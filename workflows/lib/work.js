@@ -31,8 +31,8 @@ export async function role(chosen, usual, ...instructions) {
 }
 
 export async function itemsOf({ input, as }) {
-  const { items, skipped } = await readItems({ source: input, as });
-  if (skipped.length) console.log(`skipped as binary: ${skipped.join(", ")}`);
+  const { items, skipped, reasons } = await readItems({ source: input, as });
+  if (skipped.length) console.log(`skipped: ${skipped.map((path) => `${path} (${reasons?.[path] ?? "binary"})`).join(", ")}`);
   return items;
 }
 

@@ -2,21 +2,18 @@
 
 import os
 import posixpath
-import re
 import sys
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.tools.base import ToolError
+from deepagent_platform.errors import ToolError
+from deepagent_platform.workspace.credentials import is_credential
 
-_BUILT_IN = re.compile(
-    r"(?:^|/)(?:\.env[^/]*|\.git|\.deepagent|\.ssh|\.gnupg|\.aws|\.netrc|\.git-credentials"
-    r"|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?|[^/]*\.(?:pem|key|p12|pfx|ppk|jks|keystore))(?:/|$)"
-)
-_KEY_FILE = re.compile(rb'\s*(?:\{[^{}]{0,400}"private_key"\s*:\s*")?-----BEGIN [A-Z0-9 ]*PRIVATE KEY')
+STORE_FOLDER = ".deepagent"
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -25,9 +22,14 @@ class Denied(ToolError):
 
 
 def _is_imported(full: str) -> bool:
-    """Covers what a Python tool's module imports in turn."""
+    """Whether Python has loaded this file. It covers what a Python tool's module imports in turn."""
     files = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values())
     return full.endswith(".py") and full in files
+
+
+def _spec(patterns: Iterable[str]) -> GitIgnoreSpec | None:
+    lines = [pattern.lower().removeprefix("./") for pattern in patterns]
+    return GitIgnoreSpec.from_lines(lines) if lines else None
 
 
 class Guard:
@@ -35,14 +37,31 @@ class Guard:
 
     def __init__(self, root: str, registry: Registry) -> None:
         self.root, self.registry = root, registry
-        patterns = [pattern.lower().removeprefix("./") for pattern in registry.config.workspace.deny]
-        self._denied = GitIgnoreSpec.from_lines(patterns) if patterns else None
+        settings = registry.config.workspace
+        self._denied, self._allowed = _spec(settings.deny), _spec(settings.allow)
+        # Either may be a link to a place with an innocent name.
+        own = [registry.root / ".env", registry.root / STORE_FOLDER]
+        places = [*map(os.path.realpath, own), os.path.join(os.path.realpath(registry.root), ".env")]
+        self._never = tuple(f"/{os.path.relpath(place, root).lower()}/" for place in places)
 
     def denies(self, path: str) -> bool:
+        """`path` ends in a slash if it is a folder."""
         path = path.lower()
-        return bool(_BUILT_IN.search(path) or (self._denied and self._denied.match_file(path)))
+        if f"/{STORE_FOLDER}/" in f"/{path}/" or f"/{path}/".startswith(self._never):
+            return True
+        if self._denied and self._denied.match_file(path):
+            return True
+        return is_credential(path) and not self.is_allowed(path)
 
-    def allows(self, path: str) -> bool:
+    def is_allowed(self, path: str) -> bool:
+        """Whether `workspace.allow` names the path."""
+        return bool(self._allowed and self._allowed.match_file(path.lower()))
+
+    def may_hold_allowed(self, folder: str) -> bool:
+        """Whether `workspace.allow` names something inside a folder, which is then walked even if it is denied."""
+        return any(folder.lower() in pattern.lower() for pattern in self.registry.config.workspace.allow)
+
+    def can_read(self, path: str) -> bool:
         try:
             self.resolve(path)
         except ToolError:
@@ -63,15 +82,14 @@ class Guard:
         if not f"{real}/".startswith(f"{self.root.rstrip('/')}/"):
             raise ToolError(f"{given} is outside the workspace")
         path = real[len(self.root) :].lstrip("/")
-        if self.denies(path) or (asked != path and self.denies(asked)):
+        slash = "/" if os.path.isdir(real) else ""
+        if any(self.denies(name + slash) for name in {path, asked}):
             raise Denied(f"access to {given} is denied")
+        if writing and ".git" in path.lower().split("/"):
+            raise Denied(f"writing {given} is denied: it is part of git's own files")
         if writing and (self.is_own(path) or _is_imported(real)):
             raise Denied(f"writing {given} is denied: it is part of the agents' own config")
         return path
-
-    def check_content(self, path: str, data: bytes) -> None:
-        if _KEY_FILE.match(data, 0, 1000):
-            raise Denied(f"access to {path} is denied: it is a private key")
 
     def is_own(self, path: str) -> bool:
         full = Path(self.root.lower(), path.lower())
@@ -80,12 +98,9 @@ class Guard:
     @cached_property
     def _own(self) -> set[str]:
         registry = self.registry
-        modules = {
-            (source.python or "").partition(":")[0].partition(".")[0] for source in registry.config.tools.values()
-        }
-        commands = [
-            part for source in registry.config.tools.values() if source.mcp for part in source.mcp.command or ()
-        ]
+        sources = registry.config.tools.values()
+        modules = {(source.python or "").partition(":")[0].partition(".")[0] for source in sources}
+        commands = [part for source in sources if source.mcp for part in source.mcp.command or ()]
         paths = [
             *registry.own_paths,
             _PACKAGE,

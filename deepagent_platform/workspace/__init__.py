@@ -1,0 +1,1 @@
+"""The files that agents see, and how their changes reach the disk."""
