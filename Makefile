@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+PYTEST := $(BIN)/pytest -q -n 3 --dist worksteal
+BIOME := npx --yes @biomejs/biome@2.6.12
 
 # Make would expand `$` in an exported command-line variable; $(value) hands the prompt over as typed.
 unexport PROMPT
@@ -12,10 +14,10 @@ MAKEOVERRIDES :=
 export DEEPAGENT_PROGRAM := $(BIN)/deepagent
 
 .DEFAULT_GOAL := help
-.PHONY: help run dev validate test lint bench generate pin model
+.PHONY: help run dev validate test test-slow lint format bench generate pin model
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
 
 run: model ## Answer PROMPT="..." with the team in agents.yaml; ARGS="..." adds flags
 	@$(BIN)/deepagent run $(ARGS) -- "$$DEEPAGENT_MAKE_PROMPT"
@@ -26,13 +28,22 @@ dev: model ## Chat with the team, reloading its files as you save them
 validate: $(VENV)/.core ## Check the config, prompts and workflows
 	@$(BIN)/deepagent validate $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests
-	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+test: $(VENV)/.dev ## Run the quick tests
+	$(PYTEST) -m "not slow" $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff on all code and mypy on the source
+test-slow: $(VENV)/.dev ## Run the tests with Temporal, a browser, the real model or large inputs
+	$(PYTEST) -m slow $(ARGS)
+
+lint: $(VENV)/.dev ## Check the Python, its types and layers, and the JavaScript (which needs Node.js)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIOME) ci --error-on-warnings
+
+format: $(VENV)/.dev ## Format the Python and the JavaScript
+	$(BIN)/ruff format .
+	$(BIOME) format --write
 
 bench: $(VENV)/.dev .cache/peer/.ready ## Measure us beside the peer; ARGS="dispatch startup" picks benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

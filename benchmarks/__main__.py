@@ -3,7 +3,17 @@
 import compileall
 import sys
 
-from benchmarks.dispatching import dispatch, overheads, prompts, rate_limit, scale, startup, throughput
+from benchmarks.dispatching import (
+    concurrent_runs,
+    dispatch,
+    overheads,
+    prompts,
+    rate_limit,
+    scale,
+    startup,
+    throughput,
+    tuning,
+)
 from benchmarks.editing import editing
 from benchmarks.wide import wide
 from benchmarks.workers import workers
@@ -11,7 +21,20 @@ from tests.project import REPOSITORY, forget_provider_settings
 
 ALL = {
     each.__name__: each
-    for each in (dispatch, startup, prompts, throughput, scale, overheads, rate_limit, editing, workers, wide)
+    for each in (
+        dispatch,
+        startup,
+        tuning,
+        concurrent_runs,
+        prompts,
+        throughput,
+        scale,
+        overheads,
+        rate_limit,
+        editing,
+        workers,
+        wide,
+    )
 }
 
 if unknown := set(sys.argv[1:]) - set(ALL):

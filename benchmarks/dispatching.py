@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 from benchmarks.harness import measure, median, row, scratch
 from tests.project import DEEPAGENT, REPOSITORY
@@ -19,9 +20,19 @@ SCRIPT = """const results = await Promise.all([...Array(%d).keys()].map((n) => t
 results.reduce((sum, {n}) => sum + n, 0)"""
 WITHOUT_STORAGE = """
 from deepagent_platform.store.journal import Journal
-async def commit(self): pass
-Journal.commit, Journal.flush = commit, lambda self, status=None: self._buffer.clear()
+async def commit(self, status=None, **_): pass
+Journal.commit, Journal._write = commit, lambda self: self._buffer.clear()
 from deepagent_platform.cli import main
+main()"""
+FIFTY_RUNS = """
+import asyncio, deepagent_platform
+async def main():
+    team = deepagent_platform.load()
+    print(len(await asyncio.gather(*(team.arun(f"hello {n}") for n in range(50)))))
+asyncio.run(main())"""
+UNTUNED = """
+from deepagent_platform.cli import main, tuning
+tuning.%s
 main()"""
 MODELS = {"chat": "openai:gpt-4.1", "anthropic": "anthropic:claude-sonnet-4-5"}
 
@@ -55,6 +66,10 @@ class Job:
 
     def ours(self, tasks, concurrency=32, program=(DEEPAGENT,), **options):
         return self._run([*program, "run", "go", "--concurrency", concurrency], tasks, **options)
+
+    def workflow(self, tasks):
+        self.project.save_workflow(SCRIPT % tasks)
+        return self._run([DEEPAGENT, "workflow", "job"], tasks)
 
     def peer_command(self, **settings):
         defaults = {
@@ -94,17 +109,44 @@ def dispatch():
         row("peak memory, 1,000 dispatches", f"{work.ours(1000).megabytes:.0f} MB")
 
 
+def _seconds(*runs, times=9):
+    """The median time of each, taken in turns so that drift touches all alike."""
+    rounds = [[run().seconds for run in runs] for _ in range(times)]
+    return map(statistics.median, zip(*rounds, strict=True))
+
+
 def startup():
     for protocol in MODELS:
         with job(protocol) as work:
-            pairs = [(work.ours(1).seconds, work.peer(1).seconds) for _ in range(9)]
-            ours, peer = map(statistics.median, zip(*pairs, strict=True))
+            *both, peer = _seconds(*(partial(run, 1) for run in (work.ours, work.workflow, work.peer)), times=5)
+            for name, ours in zip(("run", "saved workflow"), both, strict=True):
+                title = f"start to answer, {name} of one task, {protocol}"
+                row(title, f"{ours:.2f} s", f"peer {peer:.2f} s", f"{peer / ours:.1f}x faster")
+
+
+def tuning():
+    changes = {
+        "tuned": "gc",
+        "collector": "hold_garbage = lambda: None",
+        "stack": "on_roomy_stack = lambda work: work()",
+    }
+    with job() as work:
+        programs = [(sys.executable, "-c", UNTUNED % change) for change in changes.values()]
+        tuned, *others = _seconds(*(partial(work.ours, 1, program=program) for program in programs))
+        for name, seconds in zip([*changes][1:], others, strict=True):
             row(
-                f"start to answer, one task, {protocol}",
-                f"{ours:.2f} s",
-                f"peer {peer:.2f} s",
-                f"{peer / ours:.1f}x faster",
+                f"start to answer, {name} not tuned",
+                f"{seconds:.2f} s",
+                f"tuned: {tuned:.2f} s",
+                f"{seconds / tuned - 1:+.0%}",
             )
+
+
+def concurrent_runs():
+    with scratch(lambda _: after(1, "ok")) as project:
+        measured = measure([sys.executable, "-c", FIFTY_RUNS], project.root)
+        assert measured.out == "50\n"
+        row("peak memory, 50 runs at once with no script", f"{measured.megabytes:.0f} MB")
 
 
 def prompts():

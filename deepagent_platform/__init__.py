@@ -4,17 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from deepagent_platform.agents.context import Approval
-    from deepagent_platform.agents.session import Session
     from deepagent_platform.config.faults import ConfigError
     from deepagent_platform.errors import DeepAgentError, StoreError, UsageError
-    from deepagent_platform.outcome import Outcome, Unfinished
-    from deepagent_platform.team import RunOptions, Team, load
+    from deepagent_platform.models.interface import Models
+    from deepagent_platform.runtime.options import RunOptions
+    from deepagent_platform.runtime.outcome import Outcome, Unfinished
+    from deepagent_platform.runtime.session import Session
+    from deepagent_platform.team import Team, load
+    from deepagent_platform.tools.approvals import Approval
 
 __all__ = [
     "Approval",
     "ConfigError",
     "DeepAgentError",
+    "Models",
     "Outcome",
     "RunOptions",
     "Session",
@@ -24,7 +27,7 @@ __all__ = [
     "UsageError",
     "load",
 ]
-_HOMES = ("errors", "config.faults", "outcome", "team", "agents.context", "agents.session")
+_HOMES = ("errors", "config.faults", "runtime.outcome", "team", "models.interface", "tools.approvals")
 
 
 def __getattr__(name: str) -> Any:

@@ -67,9 +67,15 @@ def require(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def describe(error: BaseException) -> str:
-    """One line for an exception from code that is not ours."""
+def innermost(error: BaseException) -> BaseException:
+    """The first error that a task group has wrapped, or the error itself."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception from code that is not ours."""
+    error = innermost(error)
     text = str(error).encode(errors="replace").decode()
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

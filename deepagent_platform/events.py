@@ -57,9 +57,11 @@ class ToolCall(Struct):
     error: str | None = None
 
 
-class Failure(Struct):
+class Failure(Struct, omit_defaults=True):
     code: str
     message: str
+    plain: str = ""
+    """A script's error in its own words, without its kind and place."""
 
 
 class Read(Struct):
@@ -127,6 +129,12 @@ class Replied(Event):
     by_fallback: bool = False
     dropped_calls: int = 0
     """How many calls it made past the limit for one reply."""
+    cause: str = ""
+    """What the provider said of a reply that is no answer."""
+    drops_reasoning: bool = False
+    """The provider refused the native parts of earlier replies, so they are no longer sent."""
+    message_id: str | None = None
+    """The id of its message in a trace or a graph."""
     summary_of: str | None = None
     """The fingerprint of the piece of a long conversation that it summarizes."""
 

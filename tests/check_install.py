@@ -27,7 +27,6 @@ def check(source, folder, server):
     assert next(folder.glob("venv/lib/*/site-packages/deepagent_platform/py.typed"))
     run(deepagent, "init", cwd=work)
     run(deepagent, "validate", "--strict", cwd=work)
-    shutil.rmtree(work / "workflows")
     env = os.environ | {"OPENAI_API_KEY": "none", "OPENAI_BASE_URL": f"{server.url}/v1"}
     assert "shop/search.py: an f-string" in run(deepagent, "run", "Run a workflow", cwd=work, env=env)
     assert "<html" in (work / run(deepagent, "show", "--html", cwd=work).strip()).read_text()

@@ -13,6 +13,13 @@ forget_provider_settings()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "temporal" in item.fixturenames or "temporal" in item.name.partition("[")[2]:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def short_pauses():
     """Scanning all that earlier tests imported could stall a run for longer than a test's task_seconds."""
@@ -32,7 +39,7 @@ def protocol():
 
 @pytest.fixture
 def project(tmp_path, server, protocol):
-    made = Project(tmp_path / "project", server, protocol)
+    made = Project(tmp_path / "project", server, protocol, forks=True)
     yield made
     made.close()
 

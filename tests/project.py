@@ -10,10 +10,12 @@ from pathlib import Path
 import yaml
 
 from deepagent_platform import Unfinished, load
+from tests import forked
 
 REPOSITORY = Path(__file__).parent.parent
 DEEPAGENT = str(Path(sys.executable).parent / "deepagent")
 SAFELY = "const safely = (call) => call.catch((error) => `! ${error.message}`);\n"
+_PATIENCE = 200
 _NOT_OURS = (
     "OPENAI_",
     "ANTHROPIC_",
@@ -48,8 +50,8 @@ def wait_for(condition, seconds=30):
 
 
 class Project:
-    def __init__(self, root, server, protocol="chat"):
-        self.root, self.server = Path(root), server
+    def __init__(self, root, server, protocol="chat", *, forks=False):
+        self.root, self.server, self.forks = Path(root), server, forks
         self.config = {
             "model": "main",
             "models": {"main": model_entry(server.url, protocol)},
@@ -101,12 +103,18 @@ class Project:
         self.processes.append(process)
         return process
 
-    def cli(self, *arguments, code=0, stdin="", **options):
-        process = self.start(*arguments, **options)
-        out, err = process.communicate(stdin, timeout=200)
+    def cli(self, *arguments, code=0, stdin="", env=None, cwd=None, **options):
+        """Settings for Python itself or for the process need the real executable."""
+        env, cwd = env or {}, cwd or self.root
+        if self.forks and not options and not any(name.startswith("PYTHON") for name in env):
+            ended, out, err = forked.run([*map(str, arguments)], os.environ | env, cwd, stdin, _PATIENCE)
+        else:
+            process = self.start(*arguments, env=env, cwd=cwd, **options)
+            out, err = process.communicate(stdin, timeout=_PATIENCE)
+            ended = process.returncode
         assert "Traceback" not in err, err
-        assert code is None or process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        assert code is None or ended == code, f"exit {ended}\n{out}\n{err}"
+        return subprocess.CompletedProcess(arguments, ended, out, err)
 
     def json(self, *arguments, **options):
         return json.loads(self.cli(*arguments, **options).stdout)

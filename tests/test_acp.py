@@ -44,6 +44,7 @@ def say(agent, session, text):
     return agent.prompt(session_id=session, prompt=[schema.TextContentBlock(type="text", text=text)])
 
 
+@pytest.mark.slow
 def test_an_editor_sees_the_plan_tasks_diffs_and_answer_and_can_load_the_session(project, server):
     project.write("a.txt", "old")
     project.write("noisy.py", "import os\ndef noisy():\n    os.write(1, b'not protocol\\n')\n    return 'quiet'")

@@ -243,6 +243,7 @@ def test_general_purpose_can_be_redefined_or_disabled(project):
     assert [*project.team().registry.subagents] == ["worker"]
 
 
+@pytest.mark.slow
 def test_mangled_files_load_or_are_refused_but_never_crash(project):
     chance = random.Random(3)
     full = {
@@ -301,7 +302,7 @@ def test_init_makes_a_valid_team_and_never_overwrites(project, tmp_path):
     assert "created 0 files" in project.cli("init", cwd=folder).stderr
     assert "\n\nmine" in project.cli("render", "lead", cwd=folder).stdout
     project.cli("validate", "--strict", cwd=folder)
-    assert "properties" in json.loads((folder / "schemas/agents.schema.json").read_text())
+    assert "properties" in json.loads((folder / ".deepagent/schemas/agents.schema.json").read_text())
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def checkout(starter: Project, server, monkeypatch):
         *(f"docs/{page}.md" for page in ("team", "models", "scripts", "tools", "patterns", "review", "embedding")),
     ],
 )
+@pytest.mark.slow
 def test_a_pages_examples_work(checkout, name):
     page, checked = REPOSITORY / name, 0
     for block in blocks(page, "(?:yaml|js)"):

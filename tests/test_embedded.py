@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
 SMALLEST = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

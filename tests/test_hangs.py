@@ -85,6 +85,7 @@ def test_absurd_arguments_do_not_break_a_run(project, server):
     assert [result[:7] for result in results[9:]] == ["Error: "] * 6
 
 
+@pytest.mark.slow
 def test_an_mcp_tool_that_never_answers_runs_into_tool_seconds(project, server):
     project.configure(
         tools={"fix": {"mcp": {"command": MCP_SERVER}}}, agent={"tools": ["fix"]}, limits={"tool_seconds": 1}
@@ -111,6 +112,7 @@ def test_a_reply_that_trickles_runs_into_request_seconds(project, server, stream
     assert "limits.request_seconds (0.5 s)" in project.outcome("run", "go", stream_text=streams).reason
 
 
+@pytest.mark.slow
 def test_a_server_that_never_starts_says_so_and_ctrl_c_ends_the_wait(project):
     mute = [sys.executable, "-c", "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(100)"]
     project.configure(tools={"mute": {"mcp": {"command": mute}}}, agent={"tools": ["mute"]})
@@ -134,6 +136,7 @@ def test_ctrl_c_ends_a_slow_search(project, server):
     assert server.count == 1
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_whose_tool_blocks_the_event_loop(project, server, misbehaving):
     server.brain = lead(call("wait", how="block"))
     running = project.start("run", "go")
@@ -172,6 +175,7 @@ def test_a_match_far_into_a_long_line_is_shown_and_can_be_read(project, server):
     assert (first[:3], "aNEEDLEb" in first, last[-4:]) == ("2\ta", True, "bEND")
 
 
+@pytest.mark.slow
 def test_a_table_of_100_mb_runs(project):
     filler = "lorem ipsum dolor " * 29
     project.write("a.csv", "id,text\n" + "".join(f'{n},"{filler}"\n' for n in range(190_000)))

@@ -33,6 +33,8 @@ def test_scripts_give_their_last_value_and_keep_their_variables(evals):
         "const loop = {}; loop.self = loop; loop": '{"self":"[circular]"}',
         "const task = 'mine'; task": "mine",
         "typeof task": "function",
+        "const tools = [], n = 1": "undefined",
+        "n": "1",
         "let turns = 0; while (turns < 250000) turns = await (turns + 1); turns": "250000",
         "[typeof fetch, typeof require, typeof process, typeof std, typeof os].join()": ",".join(["undefined"] * 5),
         "'😀'.slice(0, 1) + '\\\\ud83d'": "\ufffd\\ud83d",
@@ -40,6 +42,7 @@ def test_scripts_give_their_last_value_and_keep_their_variables(evals):
     assert dict(zip(cases, evals(*cases), strict=True)) == cases
 
 
+@pytest.mark.slow
 def test_declarations_mean_the_same_as_in_plain_javascript(evals):
     """Seeded programs run once as evals, which are rewritten, and once inside a function, which is not."""
     chance = random.Random(7)
@@ -94,6 +97,7 @@ def test_an_oversized_result_is_cut_and_stays_whole_in_a_variable(evals):
         ("function down() { down() } down()", "stack"),
     ],
 )
+@pytest.mark.slow
 def test_a_runaway_script_is_stopped_and_earlier_variables_survive(project, server, evals, script, cause):
     project.configure(interpreter={"cpu_seconds": 1, "memory_mb": 32})
     first, stopped, again = evals(

@@ -10,6 +10,7 @@ def todos(*statuses):
     return call("write_todos", todos=[{"content": f"step {n}", "status": status} for n, status in enumerate(statuses)])
 
 
+@pytest.mark.slow
 def test_a_lead_fans_out_a_thousand_typed_tasks_and_merges_them(project, server):
     for n in range(1000):
         project.write(f"data/{n}.txt", str(n))
@@ -101,7 +102,7 @@ def test_a_corrected_script_does_not_pay_again_for_what_the_broken_one_finished(
 def test_open_todos_are_recited_and_a_lead_that_stops_is_reminded_once(project, server):
     server.brain = lead(todos("completed", "in_progress"), call("ls"), "early", "final")
     outcome = project.team().run("go")
-    assert server.lead[2].last == "Open todos:\n- [in_progress] step 1"
+    assert server.lead[2].last.endswith("\n\nOpen todos:\n- [in_progress] step 1")
     assert "You stopped with open todos" in server.lead[3].last
     assert (outcome.answer, len(server.lead), [todo.status for todo in outcome.todos]) == (
         "final",

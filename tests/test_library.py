@@ -97,6 +97,7 @@ def test_the_sync_calls_work_inside_a_running_loop_as_in_a_notebook(project):
     assert asyncio.run(cell()) == ("one", "two")
 
 
+@pytest.mark.slow
 def test_interrupting_a_sync_call_in_a_notebook_stops_its_run(project, server):
     server.brain = lambda _: after(60, "late")
     cell = "async def cell():\n    deepagent_platform.load().run('go')"
@@ -169,6 +170,7 @@ def test_callbacks_see_subagents_nested_under_their_eval(project, server):
     assert spans[parent][0] == "eval"
 
 
+@pytest.mark.slow
 def test_langsmith_gets_traces_only_when_its_variables_are_set(project, server):
     received = []
 

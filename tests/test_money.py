@@ -284,6 +284,7 @@ def test_a_broken_stream_counts_and_a_refusal_does_not(project, server):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_requests_in_flight_at_a_stop_count_once(project, server, how):
     project.configure_model(price=PRICE)
     server.brain = lambda _: after(60, "late")

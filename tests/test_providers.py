@@ -99,6 +99,7 @@ def test_a_model_that_takes_no_tools_stops_the_run_once(project, server):
     assert "no tool support" in outcome.reason
 
 
+@pytest.mark.slow
 def test_a_provider_that_admits_few_at_a_time_loses_no_task(project, server):
     project.configure(limits={"retries": 0, "task_seconds": 3})
     admitted = []
@@ -188,7 +189,7 @@ def test_the_quirks_of_local_servers_are_evened_out(project, server):
         Reply("end", usage=None),
     )
     outcome = project.team().run("hi")
-    one, two, three, unknown, broken = server.lead[-1].results
+    one, two, three, broken, unknown = server.lead[-1].results
     assert (one, two, three) == ("1", "2", "3")
     assert "not a JSON object" in broken
     assert 'did you mean "eval"' in unknown

@@ -43,6 +43,7 @@ def used(server, prompt):
     return wait_for(lambda: any(request.system == prompt for request in server.requests[-20:]), 10)
 
 
+@pytest.mark.slow
 def test_a_running_script_sees_every_kind_of_save(project, server, watching):
     project.configure(subagent_dirs=["subagents", "later/agents"])
     project.git("init", "-q")
@@ -72,6 +73,7 @@ def test_a_running_script_sees_every_kind_of_save(project, server, watching):
     assert "reloaded: changed subagent worker" in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_config_map_swap_is_seen(project, server, watching):
     folder = project.root / "subagents"
 
@@ -90,6 +92,7 @@ def test_a_config_map_swap_is_seen(project, server, watching):
     assert process.wait(20) == 0
 
 
+@pytest.mark.slow
 def test_random_saves_during_a_fan_out_lose_no_task_and_are_never_half_applied(project, server):
     """Two subagents each show one include twice; a mix of versions in a prompt or a batch would be half a reload."""
     chance = random.Random(5)
@@ -145,6 +148,5 @@ def test_a_task_in_flight_keeps_its_version_and_the_lead_learns_without_losing_i
     server.brain = lead(call("task", description="x", subagent_type="worker"), tasks=work)
     project.team().run("go", watch=True, on_event=lambda event: notices.append(getattr(event, "text", "")))
     before, later = server.lead
-    assert later.results == ["WORKER"]
+    assert later.results == ["WORKER\n\nThe subagents have changed:\n- fresh: Brand new"]
     assert (later.system, later.body["tools"]) == (before.system, before.body["tools"])
-    assert later.last == "The subagents have changed:\n- fresh: Brand new"

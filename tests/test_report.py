@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import needs
@@ -9,6 +10,7 @@ from tests.scripted import call, http_error
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\"><!--"
 
 
+@pytest.mark.slow
 def test_the_report_shows_2000_tasks_and_works_by_keyboard_without_a_network(project, server):
     needs(chromium := shutil.which("chromium"), "chromium")
     script = "phase('Reading'); (await Promise.allSettled([...Array(2000).keys()].map((n) => task({description: `item ${n}.`})))).length"

@@ -21,6 +21,7 @@ sums.reduce((a, b) => a + +b, 0)"""
 
 
 @pytest.mark.timeout(200 + 5 * KILL_POINTS)
+@pytest.mark.slow
 def test_a_run_killed_at_random_points_ends_right_and_repeats_only_what_was_in_flight(project, server):
     chance, kills = random.Random(11), 0
     project.configure(limits={"concurrency": 8})
@@ -51,6 +52,7 @@ def test_a_run_killed_at_random_points_ends_right_and_repeats_only_what_was_in_f
         assert project.json("show", "--json")["todos"] == [{"content": "add", "status": "completed"}]
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_130_and_a_run_cannot_be_resumed_twice_at_once(project, server):
     server.brain = lambda _: after(60, "late")
     running = project.start("run", "go")
@@ -65,6 +67,7 @@ def test_ctrl_c_exits_130_and_a_run_cannot_be_resumed_twice_at_once(project, ser
     assert server.count == 2
 
 
+@pytest.mark.slow
 def test_identical_calls_stay_separate_samples_across_a_resume(project, server):
     numbers = iter(range(100))
     server.brain = lambda _: str(next(numbers))
@@ -101,6 +104,7 @@ def test_a_lead_that_answered_from_a_partial_result_answers_again_after_a_resume
     assert len(server.tasks) == 3
 
 
+@pytest.mark.slow
 def test_a_fixed_workflow_and_an_edited_prompt_keep_the_finished_work(project, server):
     start = (
         "const all = await Promise.all(['a', 'b'].map((description) => task({description, subagentType: 'worker'})));\n"
@@ -114,6 +118,7 @@ def test_a_fixed_workflow_and_an_edited_prompt_keep_the_finished_work(project, s
     assert "changed subagent worker, workflow job" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_call_with_effects_never_runs_twice_and_one_in_doubt_says_so(project):
     project.write(
         "effects.py",

@@ -199,7 +199,7 @@ def test_source_in_utf_16_is_not_passed_over_as_binary(project):
     assert "not reviewed: a.py (a.py is UTF-16" in project.cli("review", code=3).stdout
 
 
-def test_the_starter_workflows_are_not_reviewed_and_a_misspelt_tag_is_caught(starter):
+def test_a_misspelt_reviewer_tag_is_caught(starter):
     starter.write("subagents/typo.yaml", "description: d\ntags: [reviewers]")
     starter.write("workflows/lib/mine.js", "export const one = 1;")
     planned = starter.cli("review", "--dry-run", "--format", "json")

@@ -119,6 +119,7 @@ def test_a_damaged_or_newer_store_is_reported_and_left_alone(project, harm, word
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_what_was_stored_resumes(project, server):
     project.configure(limits={"concurrency": 4})
     project.save_workflow("(await Promise.all([...Array(100).keys()].map((n) => task({description: `${n}`})))).length")

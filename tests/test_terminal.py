@@ -32,11 +32,13 @@ def terminal(project):
         child.close(force=True)
 
 
+@pytest.mark.slow
 def test_chat_keeps_its_conversation_and_variables_through_ctrl_c_and_a_restart(project, server, terminal):
     def brain(request):
         if not request.is_lead:
             return after(60, "late")
-        return call("eval", code=request.last[3:]) if request.last.startswith("js ") else f"<{request.last}>"
+        last = request.last.rpartition("\n\n")[2]
+        return call("eval", code=last[3:]) if last.startswith("js ") else f"<{last}>"
 
     def send(line, expected):
         chat.expect_exact("\x1b[?2004h")
@@ -66,6 +68,7 @@ def test_chat_keeps_its_conversation_and_variables_through_ctrl_c_and_a_restart(
     assert len({request.system for request in server.lead}) == 1
 
 
+@pytest.mark.slow
 def test_the_panel_shows_plan_phases_and_tasks_as_text_and_asks_for_approval(project, server, terminal):
     project.configure(approve=["write_file"], workspace={"write": True})
     script = f"phase('Reading'); await Promise.all([...Array(2000).keys()].map((n) => task({{description: `${{n}}`, label: {json.dumps(NASTY)}}}))); 1"
@@ -92,6 +95,7 @@ def test_the_panel_shows_plan_phases_and_tasks_as_text_and_asks_for_approval(pro
     assert (project.root / "a.txt").read_text() == "x"
 
 
+@pytest.mark.slow
 def test_without_a_terminal_output_is_plain_and_quiet_is_quiet(project, server):
     server.brain = lead(call("eval", code=f"console.log({json.dumps(NASTY)}); await task({{description: 'x'}})"), NASTY)
     done = project.cli("run", "go")

@@ -60,6 +60,7 @@ def test_a_tool_that_cannot_be_imported_is_a_fault_before_any_model_call(project
     assert server.count == 0
 
 
+@pytest.mark.slow
 def test_an_mcp_server_is_shared_gets_only_its_environment_recovers_and_ends(project, server):
     servers = {
         "fix": {"mcp": {"command": MCP_SERVER, "env": {"TOKEN": "${MY_TOKEN}"}}},
@@ -80,6 +81,7 @@ def test_an_mcp_server_is_shared_gets_only_its_environment_recovers_and_ends(pro
         os.kill(again["pid"], 0)
 
 
+@pytest.mark.slow
 def test_an_http_server_works_under_approve(project, server):
     port = free_port()
     project.processes.append(
@@ -105,6 +107,7 @@ def test_a_server_that_cannot_start_stops_the_run_with_its_cause(project):
     assert "no token given" in project.cli("run", "go", code=3).stderr
 
 
+@pytest.mark.slow
 def test_the_public_git_server_works(project, server):
     needs(GIT_SERVER.exists(), "mcp-server-git")
     project.git("init", "-q")

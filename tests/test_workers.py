@@ -107,6 +107,7 @@ def test_limits_and_the_cache_hold_and_oversized_payloads_are_refused(remote, se
     assert all("the limit through Temporal" in message for message in messages)
 
 
+@pytest.mark.slow
 def test_no_server_is_a_clear_error_and_without_the_key_temporal_is_not_imported(project):
     project.save_workflow(SUM % 1)
     project.server.brain = lambda _: "0"

@@ -77,6 +77,7 @@ def is_right(name, answer, size):
 
 
 @pytest.mark.parametrize("name", ARGS)
+@pytest.mark.slow
 def test_each_pattern_is_right_for_none_one_an_odd_few_and_a_thousand(project, server, name):
     project.configure(limits={"max_tasks": 10_000})
     project.configure_model(context_tokens=8000)
@@ -112,6 +113,7 @@ def test_the_loop_says_when_it_hits_its_cap(project, server):
     assert "Stopped at the cap in round 3" in run(project, "loop-until-done", 1, max_rounds=3, format="markdown").answer
 
 
+@pytest.mark.slow
 def test_recursive_analysis_reads_50_mb_and_finds_a_fact_across_a_cut(project, server):
     project.configure_model(context_tokens=128_000)
     lines = [f"{n:09} INFO request served in 12 ms from the cache 캐시\n" for n in range(870_000)]

@@ -7,33 +7,44 @@ export const meta = {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },
     labels: { type: "array", required: true, description: "The labels, each as label or label=subagent" },
-    action: { default: "Say in one or two sentences what should be done about it.", description: "What to do with an item" },
+    action: {
+      default: "Say in one or two sentences what should be done about it.",
+      description: "What to do with an item",
+    },
     classifier: { description: "The subagent that labels" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
 };
 
+const entries = args.labels.flatMap((text) => String(text).split(",")).filter((entry) => entry.trim());
+if (!entries.length) throw badInput("give at least one label, as in labels=bug,question");
+
 const specialists = new Map();
-for (const entry of args.labels.flatMap((text) => String(text).split(",")).filter((text) => text.trim())) {
+for (const entry of entries) {
   const [label, subagent] = entry.split("=").map((part) => part.trim());
   specialists.set(label, await role(subagent, "general-purpose", args.action));
 }
 const labels = [...specialists.keys()];
-if (!labels.length) throw badInput("give at least one label, as in labels=bug,question");
 const classifier = await role(args.classifier, "classifier", ...labels);
 const room = Math.min(classifier.room, ...[...specialists.values()].map((agent) => agent.room));
 const job = new Job(classifier);
 
-const results = await job.each(await itemsOf(args), async (item) => {
+async function classifyAndAct(item) {
   const text = quoted(await wholeOf(item, room));
+  const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
   phase("Classify");
-  const { label } = await classifier.ask(item.id, `${text}\n\nWhich label fits: ${labels.join(", ")}?`, shape({ label: { enum: labels } }));
+  const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
   phase("Act");
-  return { id: item.id, label, result: await specialists.get(label).answer(item.id, `${text}\n\nThis item is labelled "${label}". ${args.action}`) };
-});
+  const result = await specialists
+    .get(label)
+    .answer(item.id, `${text}\n\nThis item is labelled "${label}". ${args.action}`);
+  return { id: item.id, label, result };
+}
 
+const results = await job.each(await itemsOf(args), classifyAndAct);
 const sections = labels.map((label) => {
   const own = results.filter((result) => result.label === label);
-  return `## ${inline(label)} (${own.length})\n\n${list(own.map(({ id, result }) => `${inline(id)}: ${inline(result)}`))}`;
+  const lines = own.map(({ id, result }) => `${inline(id)}: ${inline(result)}`);
+  return `## ${inline(label)} (${own.length})\n\n${list(lines)}`;
 });
 await job.result(args.format, { results }, sections.join("\n\n"));

@@ -26,7 +26,8 @@ const answers = await job.eachPart(items, worker.room, async ({ id, text }) => (
   answer: await worker.answer(id, `${id}:\n${quoted(text)}\n\n${order}`),
 }));
 
-const summary = await job.merge(answers.map(({ id, answer }) => `${id}: ${answer}`), summarizer, args.question);
+const notes = answers.map(({ id, answer }) => `${id}: ${answer}`);
+const summary = await job.merge(notes, summarizer, args.question);
 const details = list(answers.slice(0, 20).map(({ id, answer }) => `${inline(id)}: ${inline(answer)}`));
 const report = answers.length > 20 ? summary : `${summary}\n\n## By item\n\n${details}`;
 await job.result(args.format, { summary, answers }, items.length ? report : "The input has no items.");

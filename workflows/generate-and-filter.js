@@ -21,8 +21,10 @@ const judge = await role(args.judge, "judge", args.task, args.criteria);
 const job = new Job(generator);
 
 let brief = args.task;
-for (const item of args.input ? await itemsOf({ input: args.input, as: "files" }) : []) {
-  brief = `${item.id}:\n${quoted(await wholeOf(item, Math.min(generator.room, judge.room) - brief.length))}\n\n${brief}`;
+const inputs = args.input ? await itemsOf({ input: args.input, as: "files" }) : [];
+for (const item of inputs) {
+  const text = await wholeOf(item, Math.min(generator.room, judge.room) - brief.length);
+  brief = `${item.id}:\n${quoted(text)}\n\n${brief}`;
 }
 
 phase("Generate");
@@ -32,10 +34,16 @@ const distinct = [...new Map(written.map((solution) => [squeezed(solution.text),
 
 phase("Score");
 const criteria = `${args.criteria}\n\nThe task was:\n${brief}`;
-const scored = await job.each(distinct, async ({ id, text }) => ({ id, text, ...(await score(judge, id, text, criteria)) }));
+const scored = await job.each(distinct, async ({ id, text }) => ({
+  id,
+  text,
+  ...(await score(judge, id, text, criteria)),
+}));
 scored.sort((a, b) => b.score - a.score);
 const kept = scored.filter((solution) => solution.score >= args.min_score).slice(0, args.keep);
 
-const sections = kept.map(({ id, text, score, reason }) => `## ${id}: ${score} of 10\n\n${text}\n\nThe judge: ${inline(reason)}`);
+const sections = kept.map(
+  ({ id, text, score, reason }) => `## ${id}: ${score} of 10\n\n${text}\n\nThe judge: ${inline(reason)}`,
+);
 const tally = `Kept ${kept.length} of ${distinct.length} different solutions.`;
 await job.result(args.format, { kept, rejected: scored.slice(kept.length) }, [...sections, tally].join("\n\n"));

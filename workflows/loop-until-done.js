@@ -15,28 +15,52 @@ export const meta = {
 
 const finder = await role(args.finder, "general-purpose", args.question);
 const job = new Job(finder);
-const schema = finder.findingsAs("findings");
-const key = (finding) => squeezed(finding).toLowerCase().replace(/[.!]$/, "");
-
 // Half of the room is for the input, and half for what is already known about it.
-const searches = await job.eachPart(await itemsOf(args), Math.floor(finder.room / 2), async ({ id, text }) => {
-  const known = new Map();
-  const search = { id, findings: [], rounds: 0, capped: true };
-  while (search.capped && search.rounds < args.max_rounds && bytes(list(search.findings)) < finder.room / 2) {
-    phase(`Round ${++search.rounds}`);
-    const description = `${id}:\n${quoted(text)}\n\n${args.question}\n\nAlready known:\n${list(search.findings, "nothing")}\n\nGive only what is new, or nothing.`;
-    const [answer] = await job.each([{ id: `${id}, round ${search.rounds}` }], () => finder.ask(id, description, schema));
-    for (const finding of answer?.findings ?? []) if (key(finding) && !known.has(key(finding))) known.set(key(finding), finding);
-    search.capped = known.size > search.findings.length;
-    search.findings = [...known.values()];
-  }
-  return search;
-});
+const half = Math.floor(finder.room / 2);
 
+/** The findings of one round. One that fails finds nothing, and is noted as missing. */
+async function searchOnce({ id, text }, round, known) {
+  const description = [
+    `${id}:\n${quoted(text)}`,
+    args.question,
+    `Already known:\n${list(known, "nothing")}`,
+    "Give only what is new, or nothing.",
+  ].join("\n\n");
+  phase(`Round ${round}`);
+  const ask = () => finder.ask(id, description, finder.findingsAs("findings"));
+  const [answer] = await job.each([{ id: `${id}, round ${round}` }], ask);
+  return answer?.findings ?? [];
+}
+
+async function search(part) {
+  const seen = new Set();
+  const findings = [];
+  let rounds = 0;
+  let foundMore = true;
+  while (foundMore && rounds < args.max_rounds && bytes(list(findings)) < half) {
+    rounds++;
+    foundMore = false;
+    for (const finding of await searchOnce(part, rounds, findings)) {
+      const key = squeezed(finding).toLowerCase().replace(/[.!]$/, "");
+      if (!key || seen.has(key)) continue;
+      seen.add(key);
+      findings.push(finding);
+      foundMore = true;
+    }
+  }
+  return { id: part.id, findings, rounds, foundMore };
+}
+
+const searches = await job.eachPart(await itemsOf(args), half, search);
 const findings = searches.flatMap(({ id, findings }) => findings.map((finding) => ({ id, finding })));
-const capped = searches.filter((search) => search.capped).map(({ id }) => id);
-const rounds = searches.reduce((most, search) => Math.max(most, search.rounds), 0);
-const ending = capped.length
-  ? `Stopped at the cap in round ${rounds}, while still finding more in: ${capped.map(inline).join(", ")}.`
-  : searches.length ? `Round ${rounds} found nothing new.` : "The input has no items.";
-await job.result(args.format, { findings, rounds, capped }, `${list(findings.map(({ id, finding }) => `${inline(id)}: ${inline(finding)}`))}\n\n${ending}`);
+const capped = searches.filter(({ foundMore }) => foundMore).map(({ id }) => id);
+const rounds = searches.reduce((most, { rounds }) => Math.max(most, rounds), 0);
+
+function ending() {
+  if (!searches.length) return "The input has no items.";
+  if (!capped.length) return `Round ${rounds} found nothing new.`;
+  return `Stopped at the cap in round ${rounds}, while still finding more in: ${capped.map(inline).join(", ")}.`;
+}
+
+const lines = findings.map(({ id, finding }) => `${inline(id)}: ${inline(finding)}`);
+await job.result(args.format, { findings, rounds, capped }, `${list(lines)}\n\n${ending()}`);

@@ -18,19 +18,29 @@ const job = new Job(worker);
 const schema = shape({ notes: worker.text(300), relevant: { type: "boolean" } });
 // Each slice comes with the end of the one before it, so a fact that lies across the cut is seen whole.
 const overlap = Math.min(4000, Math.floor(worker.room / 5));
-const order = "Note what this slice shows about it, even in part, with exact values. Say whether it is relevant at all.";
+const order =
+  "Note what this slice shows about it, even in part, with exact values. Say whether it is relevant at all.";
 
-const read = await job.each(await itemsOf({ input: args.input, as: "files" }), async (item) => {
+async function readSlice(text, { id, start, end }) {
+  const before = lastBytes(text.slice(Math.max(0, start - overlap), start), overlap);
+  const repeated = before.split("\n").length - 1;
+  const warning = before ? `Its first ${repeated} lines repeat the slice before; do not count those again.\n` : "";
+  const slice = quoted(before + text.slice(start, end));
+  phase("Read");
+  const result = await worker.ask(id, `${id}:\n${slice}\n${warning}\nThe question: ${args.question}\n${order}`, schema);
+  return { id, ...result };
+}
+
+async function readItem(item) {
   const text = await textOf(item);
-  const cuts = ranges(text, worker.room - overlap).map(([start, end], index) => ({ id: `${item.id}, slice ${index + 1}`, start, end }));
-  return job.each(cuts, async ({ id, start, end }) => {
-    const before = lastBytes(text.slice(Math.max(0, start - overlap), start), overlap);
-    const note = before && `Its first ${before.split("\n").length - 1} lines repeat the slice before; do not count those again.\n`;
-    phase("Read");
-    return { id, ...(await worker.ask(id, `${id}:\n${quoted(before + text.slice(start, end))}\n${note}\nThe question: ${args.question}\n${order}`, schema)) };
+  const cuts = ranges(text, worker.room - overlap).map(([start, end], index) => {
+    return { id: `${item.id}, slice ${index + 1}`, start, end };
   });
-});
+  return job.each(cuts, (cut) => readSlice(text, cut));
+}
 
-const notes = read.flat().filter(({ relevant }) => relevant).map(({ id, notes }) => `${id}: ${notes}`);
+const items = await itemsOf({ input: args.input, as: "files" });
+const read = (await job.each(items, readItem)).flat();
+const notes = read.filter(({ relevant }) => relevant).map(({ id, notes }) => `${id}: ${notes}`);
 const answer = (await job.merge(notes, summarizer, args.question)) || "Nothing that was read bears on the question.";
-await job.result(args.format, { answer, slices: read.flat().length, notes }, answer);
+await job.result(args.format, { answer, slices: read.length, notes }, answer);

@@ -1,7 +1,7 @@
 import { estimate, reviewFiles, reviewParts } from "deepagent";
-import { Job, badInput, role, shape, verify } from "./lib/work.js";
-import { SEVERITIES, around, bySeverity, isSame, locate, rowsOfFile, rowsOfPart } from "./lib/findings.js";
+import { SEVERITIES, around, byPlace, bySeverity, isSame, locate, rowsOfFile, rowsOfPart } from "./lib/findings.js";
 import { quoted } from "./lib/text.js";
+import { Job, badInput, role, shape, verify } from "./lib/work.js";
 
 export const meta = {
   description: "Code review by every reviewer, with verified findings",
@@ -14,85 +14,138 @@ export const meta = {
   },
 };
 
-const tagged = (await subagents()).filter(({ tags }) => tags.includes("reviewer")).map(({ name }) => name);
-const names = args.reviewers.length ? args.reviewers : tagged;
-if (!names.length) throw badInput('no subagent has "tags: [reviewer]"; add one, or run "deepagent init"');
-const reviewers = new Map(await Promise.all(names.map(async (name) => [name, await role(name)])));
-const verifier = await role(null, "verifier");
 // Reviewers miss more in a long part, however large their context is.
-const room = Math.min(40000, ...[...reviewers.values()].map((reviewer) => reviewer.room));
+const LARGEST_PART = 40000;
+const BYTES_AROUND_A_PART = 800;
 
-const { files, skipped, unreadable } = await reviewFiles({ paths: args.paths, base: args.base, reviewers: names, room });
-const work = names.map((subagent) => {
-  const own = files.filter((file) => file.reviewers.includes(subagent));
-  return { subagent, tasks: own.reduce((sum, file) => sum + file.parts, 0), bytes: own.reduce((sum, file) => sum + file.bytes + 800 * file.parts, 0) };
-});
-const cost = await estimate({ work, enforce: !args.dry_run });
-if (args.dry_run) return { findings: [], skipped, plan: { files: Object.fromEntries(files.map((file) => [file.path, file.reviewers])), ...cost } };
-
+const reviewers = await chooseReviewers();
+const verifier = await role(null, "verifier");
+const room = Math.min(LARGEST_PART, ...[...reviewers.values()].map((reviewer) => reviewer.room));
 const job = new Job(verifier);
-job.missing = unreadable.map(({ file, reason }) => ({ id: file, reason }));
 const dropped = [];
-const drop = (finding, reason) => void dropped.push({ ...finding, reason });
 
+async function chooseReviewers() {
+  const tagged = (await subagents()).filter(({ tags }) => tags.includes("reviewer")).map(({ name }) => name);
+  const names = args.reviewers.length ? args.reviewers : tagged;
+  if (!names.length) throw badInput('no subagent has "tags: [reviewer]"; add one, or run "deepagent init"');
+  const roles = await Promise.all(names.map((name) => role(name)));
+  return new Map(roles.map((reviewer) => [reviewer.name, reviewer]));
+}
+
+/** The tasks and bytes that one reviewer will be given. */
+function workOf(subagent, files) {
+  const work = { subagent, tasks: 0, bytes: 0 };
+  for (const file of files.filter((file) => file.reviewers.includes(subagent))) {
+    work.tasks += file.parts;
+    work.bytes += file.bytes + BYTES_AROUND_A_PART * file.parts;
+  }
+  return work;
+}
+
+function drop(finding, reason) {
+  dropped.push({ ...finding, reason });
+}
+
+/** What one reviewer claims about one part of a file. */
 async function inspect(file, part, reviewer) {
-  const finding = shape({ explanation: reviewer.text(250), line: { type: "integer" }, evidence: reviewer.text(200), severity: { enum: SEVERITIES } });
-  const subject = file.old ? `the changes to ${file.path} (+ added, - removed); report only faults that they bring` : file.path;
-  const order = "For each real fault give a short explanation, its line number, the code of that line as evidence, copied exactly, and the severity.";
+  const finding = shape({
+    explanation: reviewer.text(250),
+    line: { type: "integer" },
+    evidence: reviewer.text(200),
+    severity: { enum: SEVERITIES },
+  });
+  const subject = file.old
+    ? `the changes to ${file.path} (+ added, - removed); report only faults that they bring`
+    : file.path;
+  const order =
+    "For each real fault give a short explanation, its line number, the code of that line as evidence, " +
+    "copied exactly, and the severity.";
+  const description = `Review ${subject}:\n${quoted(part)}\n\n${order}`;
   phase("Review");
-  const { findings } = await reviewer.ask(file.path, `Review ${subject}:\n${quoted(part)}\n\n${order}`, shape({ findings: reviewer.listOf(finding, 1) }));
+  const { findings } = await reviewer.ask(file.path, description, shape({ findings: reviewer.listOf(finding, 1) }));
   return findings.map((found) => ({ file: file.path, reviewer: reviewer.name, ...found, part }));
 }
 
 /** The findings whose quote is really there, at its true line, grouped with their duplicates. */
-function sift(claimed, rows) {
+function groupFindings(claimed, rows) {
   const groups = [];
   for (const { part, ...finding } of claimed.sort(bySeverity)) {
-    const place = locate(finding.evidence, finding.line, rowsOfPart(part)) ?? locate(finding.evidence, finding.line, rows);
-    if (!place) drop(finding, "its evidence is not in the file");
-    else {
-      const placed = { ...finding, ...place };
-      (groups.find(([first]) => isSame(first, placed)) ?? groups[groups.push([]) - 1]).push(placed);
+    const { evidence, line } = finding;
+    const place = locate(evidence, line, rowsOfPart(part)) ?? locate(evidence, line, rows);
+    if (!place) {
+      drop(finding, "its evidence is not in the file");
+      continue;
     }
+    const placed = { ...finding, ...place };
+    const group = groups.find(([first]) => isSame(first, placed));
+    if (group) group.push(placed);
+    else groups.push([placed]);
   }
   return groups;
 }
 
-/** The first of some duplicates that the verifier confirms. One weak wording must not sink the others. */
+function askVerifier({ file, line, evidence, explanation }, rows) {
+  const code = quoted(evidence.slice(0, verifier.room / 6));
+  const claim = `${explanation}\nIt is about this code, at or removed from line ${line}:\n${code}`;
+  phase("Verify");
+  return verify(verifier, file, claim, around(line, rows, Math.floor(verifier.room / 2)));
+}
+
+/** The first of some duplicates that the verifier confirms, or null. One weak wording must not sink the others. */
 async function confirm(group, rows) {
   const refuted = new Set();
   for (const [index, finding] of group.entries()) {
-    const { file, line, evidence, explanation } = finding;
-    if (args.verify && !refuted.has(explanation)) {
-      phase("Verify");
-      const claim = `${explanation}\nIt is about this code, at or removed from line ${line}:\n${quoted(evidence.slice(0, verifier.room / 6))}`;
-      const { confirmed, reason } = await verify(verifier, file, claim, around(line, rows, verifier.room >> 1));
-      if (!confirmed) refuted.add(explanation), drop(finding, `the verifier did not confirm it: ${reason}`);
-    } else if (args.verify) drop(finding, "a duplicate");
-    if (refuted.has(explanation)) continue;
-    const rest = group.slice(index + 1);
-    for (const duplicate of rest) drop(duplicate, "a duplicate");
-    return [{ ...finding, also_by: [...new Set(rest.map(({ reviewer }) => reviewer))].filter((name) => name !== finding.reviewer) }];
+    if (refuted.has(finding.explanation)) {
+      drop(finding, "a duplicate");
+      continue;
+    }
+    const { confirmed, reason } = args.verify ? await askVerifier(finding, rows) : { confirmed: true };
+    if (!confirmed) {
+      refuted.add(finding.explanation);
+      drop(finding, `the verifier did not confirm it: ${reason}`);
+      continue;
+    }
+    const duplicates = group.slice(index + 1);
+    for (const duplicate of duplicates) drop(duplicate, "a duplicate");
+    const others = duplicates.map(({ reviewer }) => reviewer).filter((name) => name !== finding.reviewer);
+    return { ...finding, also_by: [...new Set(others)] };
   }
-  return [];
+  return null;
 }
 
-const results = await job.each(files.map((file) => ({ id: file.path, ...file })), async (file) => {
+async function reviewFile(file) {
   const parts = await reviewParts({ path: file.path, old: file.old, room });
-  const jobs = file.reviewers.flatMap((name) => parts.map((part) => ({ id: file.id, part, name })));
-  const claimed = (await job.each(jobs, ({ part, name }) => inspect(file, part, reviewers.get(name)))).flat();
-  if (!claimed.length) return [];
+  const assignments = file.reviewers.flatMap((name) => parts.map((part) => ({ id: file.path, part, name })));
+  const claims = await job.each(assignments, ({ part, name }) => inspect(file, part, reviewers.get(name)));
+  if (!claims.flat().length) return [];
   const rows = rowsOfFile(await tools.readFile({ file_path: file.path }));
-  return (await job.each(sift(claimed, rows).map((group) => ({ id: file.id, group })), ({ group }) => confirm(group, rows))).flat();
-});
+  const groups = groupFindings(claims.flat(), rows).map((group) => ({ id: file.path, group }));
+  const findings = await job.each(groups, ({ group }) => confirm(group, rows));
+  return findings.filter(Boolean);
+}
 
-await job.close();
-const gaps = new Map(job.missing.map(({ id, reason }) => [id, reason]));
-const byPlace = (a, b) => (a.file === b.file ? a.line - b.line : a.file < b.file ? -1 : 1);
-return {
-  findings: results.flat().sort((a, b) => bySeverity(a, b) || byPlace(a, b)),
-  reviewed: files.filter((file) => !gaps.has(file.path)).length,
-  not_reviewed: [...gaps].map(([file, reason]) => ({ file, reason })),
-  skipped,
-  dropped: dropped.sort(byPlace),
-};
+async function review() {
+  const names = [...reviewers.keys()];
+  const { paths, base } = args;
+  const { files, skipped, unreadable } = await reviewFiles({ paths, base, reviewers: names, room });
+  const cost = await estimate({ work: names.map((name) => workOf(name, files)), enforce: !args.dry_run });
+  if (args.dry_run) {
+    const assigned = Object.fromEntries(files.map((file) => [file.path, file.reviewers]));
+    return { findings: [], skipped, plan: { files: assigned, ...cost } };
+  }
+
+  job.missing = unreadable.map(({ file, reason }) => ({ id: file, reason }));
+  const items = files.map((file) => ({ id: file.path, ...file }));
+  const findings = (await job.each(items, reviewFile)).flat();
+  await job.close();
+  const gaps = new Map(job.missing.map(({ id, reason }) => [id, reason]));
+  return {
+    findings: findings.sort((a, b) => bySeverity(a, b) || byPlace(a, b)),
+    reviewed: files.filter((file) => !gaps.has(file.path)).length,
+    not_reviewed: [...gaps].map(([file, reason]) => ({ file, reason })),
+    skipped,
+    dropped: dropped.sort(byPlace),
+  };
+}
+
+await review();

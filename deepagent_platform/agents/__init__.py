@@ -1,1 +1,1 @@
-"""The agent loop, the one dispatch path, and the session that ties a run together."""
+"""The agent loop, and the one builder of what an agent works with."""

@@ -8,7 +8,7 @@ import msgspec
 
 from deepagent_platform.config import result_schema
 from deepagent_platform.events import SUBMIT, ToolCall
-from deepagent_platform.text import to_json
+from deepagent_platform.util.text import to_json
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 # Providers refuse these at the top of a tool's parameters.
@@ -16,7 +16,11 @@ _NOT_AT_ROOT = {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}
 
 
 class WrongResult(Exception):
-    pass
+    """A reply is no valid answer. `advice` is what to tell the model, where the usual advice does not fit."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(problem)
+        self.advice = advice
 
 
 class Result:
@@ -52,7 +56,7 @@ class Result:
 
     def from_text(self, text: str) -> Any:
         fenced = _FENCED.findall(text)
-        for candidate in (text, *fenced[: len(fenced) == 1]):
+        for candidate in [text, *fenced] if len(fenced) == 1 else [text]:
             try:
                 value = msgspec.json.decode(candidate)
             except (msgspec.DecodeError, RecursionError):

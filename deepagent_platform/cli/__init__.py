@@ -7,15 +7,14 @@ import threading
 
 import click
 
-from deepagent_platform import tuning
-from deepagent_platform.cli import configuring, history, running, serving
+from deepagent_platform.cli import configuring, history, running, serving, tuning
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import DeepAgentError
 
 _COMMANDS = [
     *(running.run, running.chat, running.workflow, running.review, running.resume),
     *(history.runs, history.show, history.apply),
-    *(configuring.validate, configuring.render, configuring.schema, configuring.init),
+    *(configuring.validate, configuring.render, configuring.schema, configuring.init, configuring.eject),
     *(serving.acp, serving.worker),
 ]
 
@@ -44,7 +43,7 @@ def main() -> None:
         say(f"error: {error}")
         code = 3
     if threading.active_count() > 1:
-        from deepagent_platform.threads import any_abandoned
+        from deepagent_platform.util.threads import any_abandoned
 
         if any_abandoned():  # an orderly exit would abort inside the embedded engine's native code
             sys.stderr.flush()

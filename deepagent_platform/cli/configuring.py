@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from deepagent_platform.cli.options import PROMPTS, Flags, with_flags
+from deepagent_platform.cli.options import CONFIG, PROMPTS, Flags, with_flags
 from deepagent_platform.cli.terminal import answer, answer_json, say
 from deepagent_platform.errors import UsageError
-from deepagent_platform.text import annotation, count, suggest, to_json
+from deepagent_platform.util.text import annotation, count, suggest, to_json
 
 
 @click.command()
@@ -17,12 +17,15 @@ from deepagent_platform.text import annotation, count, suggest, to_json
 @with_flags(PROMPTS)
 def validate(flags: Flags, strict: bool, form: str) -> int:
     """Report every fault in the config, its prompts and its workflows."""
+    from deepagent_platform.cli.starter import refresh_schemas
     from deepagent_platform.config.faults import ConfigError
     from deepagent_platform.config.loader import Loader
 
     checked = ""
     try:
-        registry = Loader(flags.config, flags.overrides()).load()
+        loader = Loader(flags.config, flags.overrides())
+        refresh_schemas(loader.path)
+        registry = loader.load()
         faults = [*registry.warnings]
         checked = f" in {count(len(registry.subagents), 'subagent')} and {count(len(registry.workflows), 'workflow')}"
     except ConfigError as error:
@@ -48,13 +51,13 @@ def render(flags: Flags, name: str) -> int:
     """Print the exact prompt, tools and model of a subagent, or of "lead"."""
     import asyncio
 
-    from deepagent_platform.agents.preview import preview
+    from deepagent_platform.runtime.preview import preview
 
     registry = flags.team().registry
     if name != "lead" and name not in registry.subagents:
         raise UsageError(f'unknown subagent "{name}"{suggest(name, ["lead", *registry.subagents])}')
-    model, tools, prompt = asyncio.run(preview(registry, name))
-    answer(f"model: {model}\ntools: {', '.join(tools) or 'none'}\n\n{prompt}")
+    shown = asyncio.run(preview(registry, name))
+    answer(f"model: {shown.model}\ntools: {', '.join(shown.tools) or 'none'}\n\n{shown.system_prompt}")
     return 0
 
 
@@ -78,18 +81,22 @@ def schema(kind: str) -> int:
 @click.argument("folder", type=click.Path(path_type=Path, file_okay=False), default=".")
 def init(folder: Path) -> int:
     """Copy the starter team into FOLDER. Files that exist are left alone."""
-    from deepagent_platform.config.sources import STARTER
+    from deepagent_platform.cli.starter import copy_starter
 
-    parts = ("agents.yaml", "subagents/**/*.*", "prompts/**/*.*", "workflows/**/*.*", "schemas/*.json")
-    created = 0
-    for source in sorted(path for part in parts for path in STARTER.glob(part)):
-        target = folder / source.relative_to(STARTER)
-        if target.exists() or target.is_symlink() or (target.suffix == ".yaml" and target.with_suffix(".yml").exists()):
-            say(f"kept {target}")
-            continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.open("xb") as file:
-            file.write(source.read_bytes())
-        created += 1
-    say(f'created {count(created, "file")}; next: deepagent run "Say what is in this folder"')
+    created, kept = copy_starter(folder)
+    for path in kept:
+        say(f"kept {path}")
+    say(f'created {count(len(created), "file")}; next: deepagent run "Say what is in this folder"')
+    return 0
+
+
+@click.command()
+@click.argument("name")
+@with_flags(CONFIG)
+def eject(flags: Flags, name: str) -> int:
+    """Copy the shipped workflow NAME into the project, to edit it. "lib/work" names a shared module."""
+    from deepagent_platform.cli.starter import eject_workflow
+
+    target = eject_workflow(name, flags.root)
+    say(f"created {target}; delete it to go back to the shipped one")
     return 0

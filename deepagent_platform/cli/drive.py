@@ -6,39 +6,35 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import uvloop
 
-from deepagent_platform import tuning
-from deepagent_platform.cli.options import Flags, export_dotenv
-from deepagent_platform.cli.progress import Progress, progress_for
+from deepagent_platform.cli import tuning
+from deepagent_platform.cli.options import Flags
+from deepagent_platform.cli.progress import Lines, Progress
+from deepagent_platform.cli.starter import refresh_schemas
 from deepagent_platform.cli.terminal import answer, answer_json, is_interactive, say, stdout
-from deepagent_platform.opening import Kind
-from deepagent_platform.outcome import Outcome
+from deepagent_platform.config.environment import export_dotenv
 from deepagent_platform.report.overview import summary
+from deepagent_platform.runtime.options import RunKind
+from deepagent_platform.runtime.outcome import Outcome
+from deepagent_platform.runtime.session import Session
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.team import Team
-from deepagent_platform.text import as_text, count, printable, to_json
+from deepagent_platform.tools.approvals import Approval, Approver
+from deepagent_platform.util.text import as_text, count, printable, to_json
 
-if TYPE_CHECKING:
-    from deepagent_platform.agents.context import Approval
-    from deepagent_platform.agents.session import Session
-
-Action = Callable[["Session"], Coroutine[Any, Any, Outcome]]
+Action = Callable[[Session], Coroutine[Any, Any, Outcome]]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_STOP = 5
 
 
-def _asker(progress: Progress) -> Callable[["Approval"], Awaitable[bool]]:
-    always: set[str] = set()
-
-    async def ask(request: "Approval") -> bool:
-        if request.tool in always:
-            return True
+def _asker(progress: Progress) -> Approver:
+    async def ask(request: Approval) -> bool | Literal["always"]:
         from prompt_toolkit import PromptSession
         from prompt_toolkit.output import create_output
 
@@ -54,19 +50,30 @@ def _asker(progress: Progress) -> Callable[["Approval"], Awaitable[bool]]:
             except EOFError:
                 signal.raise_signal(signal.SIGINT)
                 await asyncio.Event().wait()
-        always.update([request.tool] * (reply in ("a", "always")))
-        return reply in ("y", "yes", "a", "always")
+        return "always" if reply in ("a", "always") else reply in ("y", "yes")
 
     return ask
 
 
+def _progress_for(flags: Flags) -> Progress:
+    if flags.quiet:
+        return Progress()
+    if not sys.stderr.isatty() or (flags.as_json and stdout().isatty()):
+        return Lines()
+    from deepagent_platform.cli.panel import Panel
+
+    panel = Panel()
+    return Lines() if panel.console.is_dumb_terminal else panel
+
+
 @asynccontextmanager
 async def opened(
-    flags: Flags, team: Team, run: Kind | RunInfo, **options: Any
-) -> "AsyncIterator[tuple[Session, Progress]]":
+    flags: Flags, team: Team, run: RunKind | RunInfo, **options: Any
+) -> AsyncIterator[tuple[Session, Progress]]:
     stdout()
-    export_dotenv(team)
-    progress = progress_for(flags)
+    export_dotenv(team.registry.dotenv)
+    refresh_schemas(team.registry.path)
+    progress = _progress_for(flags)
     approver = _asker(progress) if is_interactive() else None
     async with team.session(
         run,
@@ -110,7 +117,7 @@ def _cancelling_on_signals(work: asyncio.Task[Any]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-async def perform(session: "Session", progress: Progress, action: Action) -> Outcome:
+async def perform(session: Session, progress: Progress, action: Action) -> Outcome:
     """Ctrl-C cancels the action, and nothing else."""
     work = asyncio.create_task(action(session))
     try:
@@ -152,14 +159,14 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
         say("go on with: /resume")
 
 
-def _present(flags: Flags, session: "Session", outcome: Outcome) -> bool:
+def _present(flags: Flags, session: Session, outcome: Outcome) -> bool:
     """Print the answer. Returns whether findings fail the command."""
     presentation = session.state.start.options["presentation"]
     if not (form := presentation.get("review")):
         if outcome.answer is not None and not flags.as_json:
             (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
         return False
-    from deepagent_platform.report.review import render, review_of
+    from deepagent_platform.review.formats import render, review_of
 
     review = review_of(session.state)
     text = render(review, form, session.state.start.workspace)
@@ -171,12 +178,12 @@ def _present(flags: Flags, session: "Session", outcome: Outcome) -> bool:
     return review.fails(presentation["fail_on"])
 
 
-def drive(flags: Flags, team: Team, run: Kind | RunInfo, action: Action, **options: Any) -> int:
+def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **options: Any) -> int:
     async def main() -> int:
         async with opened(flags, team, run, **options) as (session, progress):
             if flags.as_json:
                 answer_json(to_json(session.state.start))
-                session.context.journal.listeners.append(lambda event: answer_json(to_json(event)))
+                session.journal.listeners.append(lambda event: answer_json(to_json(event)))
             outcome = await perform(session, progress, action)
             fails = _present(flags, session, outcome)
             closing_words(flags, outcome)

@@ -9,7 +9,7 @@ import click
 from deepagent_platform.cli.options import CONFIG, WORKSPACE, Flags, with_flags
 from deepagent_platform.cli.terminal import answer, answer_diff, answer_json, say
 from deepagent_platform.errors import UsageError
-from deepagent_platform.text import count, one_line, to_json
+from deepagent_platform.util.text import count, one_line, to_json
 
 if TYPE_CHECKING:
     from deepagent_platform.store.database import Store
@@ -22,7 +22,7 @@ def _store(flags: Flags) -> "Store":
     """Stored runs open even while the config is broken."""
     from deepagent_platform.store.database import Store
 
-    return Store(flags.config if flags.config.is_dir() else flags.config.parent)
+    return Store(flags.root)
 
 
 @click.command()
@@ -110,7 +110,7 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool) -> int:
     from deepagent_platform.workspace.apply import apply_files, tally
     from deepagent_platform.workspace.guard import Guard
 
-    team, run = flags.team().reopened(run_id)
+    team, run, _ = flags.team().reopened(run_id)
     assert team.workspace
     folder = team.workspace.resolve()
     places = (folder, team.registry.root.resolve())

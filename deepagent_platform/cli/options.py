@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -40,6 +39,11 @@ class Flags:
     quiet: bool = False
     as_json: bool = False
 
+    @property
+    def root(self) -> Path:
+        """The folder of the config."""
+        return self.config if self.config.is_dir() else self.config.parent
+
     def overrides(self) -> "Overrides":
         from deepagent_platform.config.loader import Overrides
 
@@ -51,12 +55,6 @@ class Flags:
         from deepagent_platform.team import Team
 
         return Team(self.config, self.overrides(), self.workspace)
-
-
-def export_dotenv(team: "Team") -> None:
-    """Python tools, LangSmith and other providers' clients look in the process's environment."""
-    for name, value in team.registry.dotenv.items():
-        os.environ.setdefault(name, value)
 
 
 CONFIG = [

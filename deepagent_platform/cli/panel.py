@@ -12,7 +12,7 @@ from deepagent_platform import events as ev
 from deepagent_platform.cli.progress import Talkative
 from deepagent_platform.report.overview import cost_of, todo_line
 from deepagent_platform.store.state import TaskStatus
-from deepagent_platform.text import count, one_line, printable
+from deepagent_platform.util.text import count, one_line, printable
 
 _COLOURS: dict[TaskStatus, str] = {
     "done": "green",
@@ -72,7 +72,9 @@ class Panel(Talkative):
         phases = self.state.phases
         names = [*phases]
         shown = sorted(names, key=lambda name: bool(phases[name]["running"] or phases[name]["queued"]))[-_MOST_PHASES:]
-        lines = [Text(f"{count(len(names) - len(shown), 'other phase')}", "dim")] * (len(names) > len(shown))
+        lines = []
+        if len(names) > len(shown):
+            lines.append(Text(count(len(names) - len(shown), "other phase"), "dim"))
         for name in sorted(shown, key=names.index):
             title = _plain(name, "bold")
             title.truncate(18, overflow="ellipsis", pad=True)
@@ -107,7 +109,9 @@ class Panel(Talkative):
             )
             for task in itertools.islice(running.values(), _MOST_RUNNING)
         ]
-        return lines + [Text(f"         and {len(running) - len(lines)} more", "dim")] * (len(running) > len(lines))
+        if len(running) > len(lines):
+            lines.append(Text(f"         and {len(running) - len(lines)} more", "dim"))
+        return lines
 
     def _footer(self) -> list[Text]:
         now, totals = time.time(), self.state.totals

@@ -1,16 +1,14 @@
 """Progress on stderr as plain lines, for logs and pipes."""
 
 import asyncio
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from deepagent_platform import events as ev
-from deepagent_platform.cli.options import Flags
-from deepagent_platform.cli.terminal import answer, say, stdout
+from deepagent_platform.cli.terminal import answer, say
 from deepagent_platform.report.overview import counts_line, todo_line
 from deepagent_platform.store.state import RunState
-from deepagent_platform.text import one_line
+from deepagent_platform.util.text import one_line
 
 _SHOWN_FAILURES = 10
 
@@ -100,7 +98,10 @@ class Talkative(Progress):
             self.print(f"failed: {label}: [{event.error.code}] {one_line(event.error.message, 300)}")
 
     def notice(self, event: ev.Notice) -> None:
-        super().notice(event) if event.level == "warning" else self.print(event.text)
+        if event.level == "warning":
+            super().notice(event)
+        else:
+            self.print(event.text)
 
 
 class Lines(Talkative):
@@ -126,16 +127,5 @@ class Lines(Talkative):
         for name in [name for name in now if now[name] != self._shown.get(name)][-8:]:
             self.print(f"phase {one_line(name, 100)}: {now[name]}")
         if self._waiting:
-            self.print(f"waiting {self._waiting.seconds:.1f} s for {self._waiting.model}: {self._waiting.reason}")
+            self.print(f"waiting up to {self._waiting.seconds:.1f} s for {self._waiting.model}: {self._waiting.reason}")
         self._shown, self._waiting = now, None
-
-
-def progress_for(flags: Flags) -> Progress:
-    if flags.quiet:
-        return Progress()
-    if not sys.stderr.isatty() or (flags.as_json and stdout().isatty()):
-        return Lines()
-    from deepagent_platform.cli.panel import Panel
-
-    panel = Panel()
-    return Lines() if panel.console.is_dumb_terminal else panel

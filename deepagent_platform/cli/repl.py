@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -10,15 +9,13 @@ from deepagent_platform.cli.drive import Action, closing_words, opened, perform
 from deepagent_platform.cli.options import Flags
 from deepagent_platform.cli.terminal import answer, is_interactive, say
 from deepagent_platform.errors import DeepAgentError
-from deepagent_platform.opening import Kind
 from deepagent_platform.report.overview import todo_line
+from deepagent_platform.runtime.options import RunKind
+from deepagent_platform.runtime.session import Session
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.team import Team
-from deepagent_platform.text import one_line, suggest
-from deepagent_platform.threads import in_thread
-
-if TYPE_CHECKING:
-    from deepagent_platform.agents.session import Session
+from deepagent_platform.util.text import one_line, suggest
+from deepagent_platform.util.threads import in_thread
 
 _HELP = """/agents   the subagents, as loaded now
 /todos    the lead's plan
@@ -27,13 +24,11 @@ _HELP = """/agents   the subagents, as loaded now
 /help     this list
 /exit     leave; so does Ctrl-D
 Alt-Enter, or a backslash before Enter, starts a new line. Ctrl-C cancels the turn."""
-_COMMANDS: dict[str, Callable[["Session"], str]] = {
+_COMMANDS: dict[str, Callable[[Session], str]] = {
     "/help": lambda _: _HELP,
     "/apply": lambda session: session.apply(),
     "/agents": lambda session: (
-        "\n".join(
-            f"{name}: {one_line(agent.description, 100)}" for name, agent in session.context.registry.subagents.items()
-        )
+        "\n".join(f"{name}: {one_line(agent.description, 100)}" for name, agent in session.registry.subagents.items())
         or "none"
     ),
     "/todos": lambda session: "\n".join(map(todo_line, session.state.lead.todos)) or "no todos",
@@ -81,7 +76,7 @@ def _line_reader(team: Team) -> Callable[[], Awaitable[str | None]]:
     return typed
 
 
-def _action(line: str, session: "Session") -> Action | None:
+def _action(line: str, session: Session) -> Action | None:
     """What a line asks the lead to do. Commands that need no model are served here."""
     word = line.strip()
     if word == "/resume":
@@ -95,7 +90,7 @@ def _action(line: str, session: "Session") -> Action | None:
     return None
 
 
-def converse(flags: Flags, team: Team, run: Kind | RunInfo) -> int:
+def converse(flags: Flags, team: Team, run: RunKind | RunInfo) -> int:
     async def main() -> int:
         code = 0
         async with opened(flags, team, run, stream_text=True) as (session, progress):

@@ -77,13 +77,9 @@ def workflow(flags: Flags, name: str | None, given: list[tuple[str, str]]) -> in
         for saved in flags.team().registry.workflows.values():
             answer(f"{saved.name}: {saved.meta.description}")
             for key, argument in saved.meta.args.items():
-                note = (
-                    " (required)"
-                    if argument.required
-                    else ""
-                    if argument.default in (None, [])
-                    else f" (default: {argument.default})"
-                )
+                note = " (required)" if argument.required else ""
+                if not argument.required and argument.default not in (None, []):
+                    note = f" (default: {argument.default})"
                 answer(f"    {key:<12} {argument.description}{note}")
         return 0
     values: dict[str, list[str]] = {}
@@ -131,12 +127,13 @@ def resume(flags: Flags, run_id: str | None, retry_failed: bool) -> int:
     process = Process()
     from deepagent_platform.cli.drive import drive
 
-    team, stored = flags.team().reopened(run_id, unfinished=True)
+    team, stored, warning = flags.team().reopened(run_id, unfinished=True)
     return drive(
         flags,
         team,
         stored,
-        lambda session: session.resume(is_named=bool(run_id)),
+        lambda session: session.resume(),
+        warning=warning,
         process=process,
         retry_failed=retry_failed,
     )
@@ -159,7 +156,7 @@ def chat(flags: Flags, run_id: str | None) -> int:
     flags.watch = True
     if run_id is None:
         return converse(flags, flags.team(), "chat")
-    team, stored = flags.team().reopened(run_id, kind="chat")
+    team, stored, _ = flags.team().reopened(run_id, kind="chat")
     if stored.kind == "workflow":
         raise UsageError(f'run {stored.id} is a workflow, which has no conversation; use "deepagent resume"')
     return converse(flags, team, stored)

@@ -1,9 +1,11 @@
 """The commands that serve others: an editor, or callers on other machines."""
 
+from pathlib import Path
+
 import click
 
-from deepagent_platform import tuning
-from deepagent_platform.cli.options import CONFIG, SESSION, WORKSPACE, Flags, export_dotenv, with_flags
+from deepagent_platform.cli import tuning
+from deepagent_platform.cli.options import CONFIG, SESSION, WORKSPACE, Flags, with_flags
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import require
 
@@ -15,10 +17,10 @@ def acp(flags: Flags) -> int:
     require("acp", "acp")
     import asyncio
 
-    from deepagent_platform.acp.server import serve
+    from deepagent_platform.serve.acp.server import ServerOptions, serve
 
     tuning.collect_garbage_again()
-    asyncio.run(serve(flags))
+    asyncio.run(serve(ServerOptions(flags.config, flags.overrides(), flags.allow, flags.cache)))
     return 0
 
 
@@ -30,9 +32,11 @@ def worker(flags: Flags) -> int:
     require("temporalio", "temporal")
     import uvloop
 
-    from deepagent_platform.distributed.worker import serve
+    from deepagent_platform.config.environment import export_dotenv
+    from deepagent_platform.executors.temporal.worker import serve
 
-    export_dotenv(team := flags.team())
+    team = flags.team()
+    export_dotenv(team.registry.dotenv)
     tuning.collect_garbage_again()
-    uvloop.run(serve(team, say))
+    uvloop.run(serve(team.registry, team.workspace or Path.cwd(), say))
     return 0

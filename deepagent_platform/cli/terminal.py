@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import BinaryIO
 
-from deepagent_platform.text import printable
+from deepagent_platform.util.text import printable
 
 # JSON escapes the other control characters itself.
 _UNESCAPED = re.compile("[\x7f-\x9f]")

@@ -9,7 +9,7 @@ from deepagent_platform.config.document import Document, Node, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place
 from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS, Names, Section, Subagent
 from deepagent_platform.config.shape import check
-from deepagent_platform.text import count, suggest
+from deepagent_platform.util.text import count, nearest
 
 _TOOLS = {
     "Read": "read_file",
@@ -133,7 +133,8 @@ def grouped_warnings(lacking: Iterable[tuple[str, str, Place]]) -> list[Fault]:
         names = sorted(places, key=lambda name: -len(places[name]))
         listed = ", ".join(f'"{name}" ({count(len(places[name]), "file")})' for name in names[:12])
         more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-        hint = suggest(names[0], _OURS if kind == "key" else [])
         message = f"{kind}s that are not available here are left out: {listed}{more}"
-        warnings.append(places[names[0]][0].fault(message + hint * ("did you" in hint), "warning"))
+        if kind == "key" and (meant := nearest(names[0], _OURS)):
+            message += f'; did you mean "{meant}"?'
+        warnings.append(places[names[0]][0].fault(message, "warning"))
     return warnings

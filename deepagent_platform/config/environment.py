@@ -16,6 +16,7 @@ from deepagent_platform.config.sources import Sources
 
 PREFIX = "DEEPAGENT_"
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_exported: list[str] = []
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -28,9 +29,25 @@ def read_dotenv(sources: Sources, path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def export_dotenv(values: Mapping[str, str]) -> None:
+    """Put a `.env` into the process's environment, in place of any earlier one. Only a command does this.
+
+    Python tools, LangSmith and other providers' clients look there.
+    """
+    for name in _exported:
+        os.environ.pop(name, None)
+    _exported[:] = [name for name in values if name not in os.environ]
+    os.environ.update({name: values[name] for name in _exported})
+
+
+def process_environment() -> dict[str, str]:
+    """Without what `export_dotenv` put there: one project's keys must not reach another that an editor has open."""
+    return {name: value for name, value in os.environ.items() if name not in _exported}
+
+
 def overlays(dotenv: Mapping[str, str], path: Path) -> dict[str, dict[str, Any]]:
     """What `DEEPAGENT_*` variables set, by origin, the weakest first."""
-    origins = {shown(path): dotenv, f"({PREFIX}* variables)": os.environ}
+    origins = {shown(path): dotenv, f"({PREFIX}* variables)": process_environment()}
     keys = tuple(PREFIX + key.upper() for key in Config.model_fields)
     return {
         origin: _settings(origin, values)

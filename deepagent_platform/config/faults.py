@@ -23,7 +23,8 @@ class Fault:
     source: str = ""
 
     def __str__(self) -> str:
-        head = f"{self.file}:{self.line}:{self.column}: {'warning: ' * (self.severity == 'warning')}{self.message}"
+        label = "warning: " if self.severity == "warning" else ""
+        head = f"{self.file}:{self.line}:{self.column}: {label}{self.message}"
         if not self.source.strip():
             return head
         start = max(0, self.column - 80)

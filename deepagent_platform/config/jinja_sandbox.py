@@ -56,7 +56,7 @@ class _Metered(NodeTransformer):
         return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
 
-class Sandbox(ImmutableSandboxedEnvironment):
+class PromptEnvironment(ImmutableSandboxedEnvironment):
     """Renders prompts. `find` supplies included templates."""
 
     intercepted_binops = frozenset(["*", "**", "+", "%"])

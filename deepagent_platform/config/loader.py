@@ -23,14 +23,14 @@ from deepagent_platform.config.schema import (
     LEAD_TOOLS,
     READ_TOOLS,
     RESERVED_TOOLS,
-    Agent,
+    AgentConfig,
     Config,
     Subagent,
 )
 from deepagent_platform.config.shape import check, variable
 from deepagent_platform.config.sources import STARTER, Sources
 from deepagent_platform.config.workflows import Workflows
-from deepagent_platform.text import suggest
+from deepagent_platform.util.text import suggest
 
 GENERAL_PURPOSE = "general-purpose"
 _BUILT_IN = Path(__file__).parent / "general-purpose.yaml"
@@ -161,7 +161,7 @@ class _Load:
             workflows=MappingProxyType(linked),
             warnings=tuple(sorted(set(self.faults))),
             own_paths=(*folders, STARTER / "workflows", *self.sources.files),
-            env=MappingProxyType(self.dotenv | os.environ),
+            env=MappingProxyType(self.dotenv | environment.process_environment()),
             dotenv=self.dotenv,
             document=self.document,
         )
@@ -203,13 +203,13 @@ class _Load:
             advice = '; set "todos: true" instead' if name.endswith("_todos") else suggest(name, known)
             self.report(place.find(name), f'unknown tool "{name}"{advice}')
 
-    def check_references(self, spec: Agent, document: Document, path: KeyPath) -> None:
+    def check_references(self, spec: AgentConfig, document: Document, path: KeyPath) -> None:
         if spec.model and (problem := providers.problem_with(spec.model, self.models)):
             self.report(document.place(*path, "model"), problem)
         if spec.tools:
             self.check_tools(spec.tools, document.place(*path, "tools"), FILE_TOOLS)
 
-    def prompt(self, spec: Agent, document: Document, path: KeyPath) -> str:
+    def prompt(self, spec: AgentConfig, document: Document, path: KeyPath) -> str:
         variables = self.config.vars | spec.vars | self.vars
         with self.collecting():
             if spec.prompt_file and self.is_readable:

@@ -11,9 +11,9 @@ from typing import Any
 from jinja2 import Template, TemplateError, TemplateNotFound, TemplateSyntaxError, nodes
 
 from deepagent_platform.config.faults import ConfigError, Fault, Place
-from deepagent_platform.config.jinja_sandbox import Sandbox
+from deepagent_platform.config.jinja_sandbox import PromptEnvironment
 from deepagent_platform.config.sources import Sources
-from deepagent_platform.text import suggest
+from deepagent_platform.util.text import suggest
 
 MAX_INCLUDE_DEPTH = 32
 _IMPLICIT = {"loop", "caller", "varargs", "kwargs", "self", "super"}
@@ -57,7 +57,7 @@ class Prompts:
     def __init__(self, sources: Sources, folder: Path) -> None:
         self._sources, self._folder = sources, folder
         self._files: dict[str, _Parsed | None] = {}
-        self._sandbox = sources.memo("sandbox", Sandbox)
+        self._sandbox = sources.memo("sandbox", PromptEnvironment)
         sources.folders.add(folder)
 
     def inline(self, source: str, start: Place, variables: dict[str, Any]) -> str:
@@ -106,10 +106,10 @@ class Prompts:
                     parsed.note(node)
                 parsed.template = self._sandbox.build(tree, str(start.path))
             except TemplateSyntaxError as error:
-                advice = "; put literal braces between {% raw %} and {% endraw %}"
-                raise start.find("", error.lineno - 1).error(
-                    f"Jinja: {error.message}".rstrip(".") + advice * ("expected" in str(error))
-                ) from None
+                message = f"Jinja: {error.message}".rstrip(".")
+                if "expected" in message:  # Jinja has one type for all its syntax errors
+                    message += "; put literal braces between {% raw %} and {% endraw %}"
+                raise start.find("", error.lineno - 1).error(message) from None
             except (RecursionError, SyntaxError, MemoryError):
                 raise start.error("the template is nested too deeply; the limit is about 20 blocks") from None
             return parsed

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from deepagent_platform.text import suggest
+from deepagent_platform.util.text import suggest
 
 EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 USUAL_KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "google_genai": "GOOGLE_API_KEY"}
@@ -16,10 +16,17 @@ PROVIDERS = (
 )
 
 
+def usual_key(provider: str, env: Mapping[str, str]) -> str | None:
+    """The variable that holds a provider's key."""
+    if provider == "google_genai" and not env.get("GOOGLE_API_KEY") and env.get("GEMINI_API_KEY"):
+        return "GEMINI_API_KEY"
+    return USUAL_KEYS.get(provider)
+
+
 def auto(env: Mapping[str, str]) -> tuple[str, str]:
     """The model that `auto` stands for, and why."""
-    for provider, key in USUAL_KEYS.items():
-        if env.get(key):
+    for provider in USUAL_KEYS:
+        if env.get(key := usual_key(provider, env) or ""):
             return f"{provider}:{_AUTO[provider]}", f"{key} is set"
     return EMBEDDED, f"none of {', '.join(USUAL_KEYS.values())} is set"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from deepagent_platform.config import schema as schema_module
 from deepagent_platform.config.schema import Config, Subagent
-from deepagent_platform.text import to_json
+from deepagent_platform.util.text import to_json
 
 _KINDS = {"string": "text", "array": "list", "object": "mapping", "boolean": "true, false"}
 _INTRODUCTION = """# Config reference
@@ -43,13 +43,17 @@ def json_schema(kind: str) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root}
 
 
+def _title(class_name: str) -> str:
+    return class_name.removesuffix("Config") or class_name
+
+
 def _kind(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         options = schema["anyOf"]
         is_names = [option.get("type") for option in options[:2]] == ["array", "string"]
         return "list" if is_names else " or ".join(_kind(option) for option in options if option.get("type") != "null")
     if "$ref" in schema:
-        name = schema["$ref"].rpartition("/")[2]
+        name = _title(schema["$ref"].rpartition("/")[2])
         return f"[{name}](#{name.lower()})"
     if "const" in schema or "enum" in schema:
         return ", ".join(to_json(value).strip('"') for value in schema.get("enum") or [schema["const"]])
@@ -64,7 +68,7 @@ def reference_page() -> str:
     lines = [_INTRODUCTION]
     for section in (root, *root["$defs"].values()):
         lines += [
-            f"## {section['title']}",
+            f"## {_title(section['title'])}",
             "",
             section["description"],
             "",

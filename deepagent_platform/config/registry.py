@@ -1,6 +1,6 @@
 """An immutable snapshot of the whole config. A reload makes a new one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,10 @@ from deepagent_platform.config import providers
 from deepagent_platform.config.document import Document
 from deepagent_platform.config.environment import expand
 from deepagent_platform.config.faults import Fault
-from deepagent_platform.config.schema import Config, Interpreter, Model, Temporal, ToolSource
+from deepagent_platform.config.schema import Config, InterpreterConfig, ModelConfig, Temporal, ToolSource
 from deepagent_platform.config.workflows import Workflow
 from deepagent_platform.errors import UsageError
-from deepagent_platform.text import digest, some, suggest
+from deepagent_platform.util.text import digest, some, suggest
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Definition:
 
     @cached_property
     def digest(self) -> str:
-        """Covers all that decides how it works on a task."""
+        """A fingerprint of all that decides how the agent works on a task."""
         return digest([self.name, self.prompt, self.model, self.tools, self.todos, self.max_turns])
 
 
@@ -56,14 +56,19 @@ class Registry:
         return self.path.parent
 
     @property
-    def interpreter(self) -> Interpreter:
-        """Its limits hold for a person's workflows even where the lead has no interpreter."""
-        return self.config.interpreter or Interpreter()
+    def interpreter(self) -> InterpreterConfig:
+        """The interpreter's limits, which hold for a person's workflows even where the lead has no interpreter."""
+        return self.config.interpreter or InterpreterConfig()
 
-    def model(self, reference: str) -> Model:
+    @property
+    def scripts_delegate(self) -> bool:
+        """Whether the lead's scripts have subagents to call."""
+        return bool(self.config.interpreter and self.config.interpreter.subagents and self.subagents)
+
+    def model(self, reference: str) -> ModelConfig:
         if reference in self.config.models:
             return expand(self.config.models[reference], self.env, self.document, "models", reference)
-        return Model(model=providers.auto(self.env)[0] if reference == "auto" else reference)
+        return ModelConfig(model=providers.auto(self.env)[0] if reference == "auto" else reference)
 
     def workflow(self, name: str) -> Workflow:
         if name not in self.workflows:
@@ -92,6 +97,10 @@ class Registry:
             },
             **{f"workflow {name}": digest(workflow.modules) for name, workflow in self.workflows.items()},
         }
+
+
+CurrentRegistry = Callable[[], Registry]
+"""Gives a run's registry as it is now: a reload replaces it."""
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from deepagent_platform.text import one_line, to_json
+from deepagent_platform.util.text import one_line, to_json
 
 MAX_SCHEMA_BYTES = 200_000
 

@@ -18,7 +18,10 @@ def _split(value: Any) -> Any:
         return value
     items, depth = [""], 0
     for character in value:
-        depth += (character in "{(") - (character in "})")
+        if character in "{(":
+            depth += 1
+        elif character in "})":
+            depth -= 1
         if character == "," and depth <= 0:
             items.append("")
         else:
@@ -67,7 +70,7 @@ class Price(Section):
     """Input tokens written to the provider's prompt cache. Default: 1.25 times `input`."""
 
 
-class Model(Section):
+class ModelConfig(Section):
     """A named model."""
 
     model: str
@@ -84,11 +87,13 @@ class Model(Section):
     """The price, in place of the bundled list's. A free server has `{input: 0, output: 0}`."""
     context_tokens: Annotated[int, Field(ge=1024)] | None = None
     """The context window, where the bundled list has none. Unknown models are taken to have 32,768."""
+    small: bool | None = None
+    """Give it the help that a small model needs: fewer choices, and files read for it. Default: true for `local:`."""
     fallback: Names = ()
     """Models to try, in order, when this one is down, out of quota or refuses its key."""
 
 
-class Agent(Section):
+class AgentConfig(Section):
     """What the lead and a subagent have in common."""
 
     system_prompt: str | None = None
@@ -110,14 +115,14 @@ class Agent(Section):
         return self._one_of("system_prompt", "prompt_file", required=False)
 
 
-class Lead(Agent):
+class Lead(AgentConfig):
     """The lead agent."""
 
     todos: bool = True
     """Give it a todo list."""
 
 
-class Subagent(Agent):
+class Subagent(AgentConfig):
     """A subagent: a file in `subagents/`, or an item of `subagents`."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w.:+ -]*$", max_length=100)] | None = None
@@ -136,7 +141,7 @@ class Subagent(Agent):
     """False hides it."""
 
 
-class Interpreter(Section):
+class InterpreterConfig(Section):
     """The JavaScript interpreter behind `eval` and workflows."""
 
     subagents: bool = True
@@ -147,7 +152,7 @@ class Interpreter(Section):
     """Memory for all variables."""
 
 
-class Workspace(Section):
+class WorkspaceConfig(Section):
     """The files that agents see."""
 
     write: bool = False
@@ -237,7 +242,7 @@ class Temporal(Section):
     """Run Python and MCP tools only on workers whose workspace equals the caller's."""
 
 
-class Executor(Section):
+class ExecutorConfig(Section):
     """Where tasks run."""
 
     temporal: Temporal | None = None
@@ -249,19 +254,19 @@ class Config(Section):
 
     model: str = "auto"
     """`auto`, a name under `models`, `provider:name`, or `local:` and a hub id or folder."""
-    models: dict[str, Model] = {}
+    models: dict[str, ModelConfig] = {}
     """Named models."""
     vars: dict[str, Any] = {}
     """Variables for every prompt. `--var k=v` overrides them."""
     agent: Lead = Field(default_factory=Lead)
     """The lead."""
-    interpreter: Interpreter | Literal[False] = Field(default_factory=Interpreter)
+    interpreter: InterpreterConfig | Literal[False] = Field(default_factory=InterpreterConfig)
     """The interpreter. False removes the `eval` tool."""
     subagents: tuple[Subagent, ...] | Literal[False] = ()
     """Subagents, beside those in files. False ends all delegation."""
     subagent_dirs: Names = ("subagents",)
     """Folders of subagent files: YAML, or Markdown as Claude Code writes them."""
-    workspace: Workspace = Field(default_factory=Workspace)
+    workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig)
     """What agents may do with files."""
     tools: dict[str, ToolSource] = {}
     """Your own tools, by name."""
@@ -269,7 +274,7 @@ class Config(Section):
     """Tools that ask a person first."""
     limits: Limits = Field(default_factory=Limits)
     """Limits on a run."""
-    executor: Executor = Field(default_factory=Executor)
+    executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
     """Where tasks' model and tool calls run."""
 
     @field_validator("interpreter", "subagents", mode="before")

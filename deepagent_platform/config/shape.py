@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from deepagent_platform.config.document import Document, KeyPath, Node, scalar
 from deepagent_platform.config.faults import Fault
-from deepagent_platform.text import suggest
+from deepagent_platform.util.text import suggest
 
 M = TypeVar("M", bound=BaseModel)
 _EXPECTED = {

@@ -37,7 +37,7 @@ class Watcher:
     """
 
     def __init__(self, loader: Loader, report: Callable[[Registry | ConfigError], None]) -> None:
-        self._loader, self._report = loader, report
+        self.loader, self._report = loader, report
         self._loop = asyncio.get_running_loop()
         self._closed = False
         self._watched: dict[str, int] = {}
@@ -57,7 +57,7 @@ class Watcher:
 
     def _survey(self) -> None:
         """Watch the folders that the last load looked at, or their nearest ancestors that exist."""
-        sources, root = self._loader.sources, self._loader.path.parent
+        sources, root = self.loader.sources, self.loader.path.parent
         files = [os.fspath(path) for path in sources.files]
         links = [os.path.realpath(path) for path in files if os.path.islink(path)]
         wanted = {*map(os.fspath, sources.folders), *map(os.path.dirname, files + links)}
@@ -106,7 +106,7 @@ class Watcher:
             self._loop.call_soon_threadsafe(self._changed, set(folders))
         except OSError as error:
             problem = f"cannot watch for changes ({error}); set WATCHFILES_FORCE_POLLING=1"
-            self._loop.call_soon_threadsafe(self._report, Place(self._loader.path).error(problem))
+            self._loop.call_soon_threadsafe(self._report, Place(self.loader.path).error(problem))
 
     def _changed(self, paths: set[str]) -> None:
         """Wait for a quiet moment, so that a save of several files lands as one."""
@@ -127,10 +127,10 @@ class Watcher:
             return
         outcome: Registry | ConfigError
         try:
-            outcome = self._loader.load()
+            outcome = self.loader.load()
         except ConfigError as error:
             outcome = error
-        if self._loader.sources.changed():
+        if self.loader.sources.changed():
             self._changed(set())
         elif self._may_be_in_mid_save():
             self._timer = self._loop.call_later(_SAVE_SECONDS / 10, self._reload)
@@ -141,15 +141,15 @@ class Watcher:
     def _may_be_in_mid_save(self) -> bool:
         """Editors save by emptying a file or by moving it away. For that moment, the config is valid without it."""
         now = self._loop.time()
-        missing = self._filled - self._loader.sources.filled()
+        missing = self._filled - self.loader.sources.filled()
         # A file that the config merely stopped using is still there.
-        gone = [path for path in missing if path in self._loader.sources.files or not _was_there_before(path)]
+        gone = [path for path in missing if path in self.loader.sources.files or not _was_there_before(path)]
         self._missing_since = {path: self._missing_since.get(path, now) for path in gone}
         return any(now - since < _SAVE_SECONDS for since in self._missing_since.values())
 
     def _take(self, outcome: Registry | ConfigError) -> None:
-        if isinstance(outcome, Registry) and self._loader.path in self._missing_since:
-            outcome = Place(self._loader.path).error('the file is empty; to use the defaults, write "{}"')
+        if isinstance(outcome, Registry) and self.loader.path in self._missing_since:
+            outcome = Place(self.loader.path).error('the file is empty; to use the defaults, write "{}"')
         if isinstance(outcome, Registry):
-            self._filled = self._loader.sources.filled()
+            self._filled = self.loader.sources.filled()
         self._report(outcome)

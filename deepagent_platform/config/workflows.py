@@ -11,12 +11,14 @@ import msgspec
 from tree_sitter import Node
 
 from deepagent_platform.config.faults import ConfigError, Fault, Place
-from deepagent_platform.config.javascript import Source, bound_names, key_of, literal, text_of, walk
 from deepagent_platform.config.sources import STARTER, Sources
 from deepagent_platform.errors import UsageError
-from deepagent_platform.text import suggest, to_json
+from deepagent_platform.interpreter.javascript import Source, bound_names, key_of, literal, text_of, walk
+from deepagent_platform.util.text import suggest, to_json
 
 HOST_MODULE = "deepagent"
+SHIPPED = f"{HOST_MODULE}/"
+"""What the names of the shipped files start with, also in an import."""
 HOST_EXPORTS = ("readItems", "room", "reviewFiles", "reviewParts", "estimate", "incomplete")
 _TYPES: dict[str, Any] = {
     "string": str,
@@ -63,10 +65,12 @@ class Workflow:
     meta: Meta
     modules: tuple[tuple[str, str], ...]
     """(file name, function body) of everything that it imports, in the order to run them; itself last."""
+    overrides_shipped: bool = False
 
     @property
     def signature(self) -> str:
-        return f"{self.name}({', '.join(name + '?' * (not arg.required) for name, arg in self.meta.args.items())})"
+        names = [name if argument.required else f"{name}?" for name, argument in self.meta.args.items()]
+        return f"{self.name}({', '.join(names)})"
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check arguments and add the defaults. Raises UsageError."""
@@ -84,6 +88,10 @@ class Workflow:
                     f'argument "{name}" of workflow {self.name} ({argument.description}): {error}'
                 ) from None
         return bound
+
+
+def _is_shared(name: str) -> bool:
+    return "/" in name.removeprefix(SHIPPED)
 
 
 @dataclass
@@ -113,10 +121,11 @@ class _Module:
             value = node.child_by_field_name("value") if node.type == "pair" else None
             if value and value.type == "string" and key_of(node) == "subagentType":
                 self.subagents.append((text_of(value)[1:-1], self._place(value)))
-        is_shared = "/" in self.name
-        if not is_shared:
+        if _is_shared(self.name):
+            self.body = source.rewritten() + f"\n;return {{{', '.join(self.exports)}}};"
+        else:
             source.return_last_value()
-        self.body = source.rewritten() + f"\n;return {{{', '.join(self.exports)}}};" * is_shared
+            self.body = source.rewritten()
         return self
 
     def _place(self, node: Node) -> Place:
@@ -127,7 +136,7 @@ class _Module:
         if not specifiers or any(part.type == "identifier" for part in node.named_children[0].named_children):
             raise self._place(node).error('only named imports work: import { name } from "./lib/file.js"')
         target = text_of(node.child_by_field_name("source"))[1:-1]
-        if target != HOST_MODULE:
+        if target != HOST_MODULE and not target.startswith(SHIPPED):
             target = posixpath.normpath(posixpath.join(posixpath.dirname(self.name), target))
         self.imports.append((target, [text_of(part.named_children[0]) for part in specifiers], self._place(node)))
         names = ", ".join(": ".join(map(text_of, part.named_children)) for part in specifiers)
@@ -151,15 +160,19 @@ class _Module:
 
 
 class Workflows:
-    """The project's workflows laid over those that ship with the package."""
+    """The project's workflows laid over those that ship with the package.
+
+    A shipped file imports only shipped ones. A project's file gets the shipped module where it has none of that name.
+    """
 
     def __init__(self, sources: Sources, folder: Path, faults: list[Fault]) -> None:
         self._faults = faults
-        self._folder = folder
         self._modules: dict[str, _Module | None] = {}
+        shipped = STARTER / "workflows"
+        folders = {shipped: SHIPPED} if folder == shipped else {shipped: SHIPPED, folder: ""}
         paths = {
-            path.relative_to(base).with_suffix(".js").as_posix(): path
-            for base in (STARTER / "workflows", folder)
+            prefix + path.relative_to(base).with_suffix(".js").as_posix(): path
+            for base, prefix in folders.items()
             for path in sources.walk(base)
             if path.suffix.lower() in (".js", ".mjs")
         }
@@ -176,35 +189,41 @@ class Workflows:
     def named_subagents(self) -> Iterator[tuple[str, Place]]:
         """Every literal `subagentType` in the project's own files."""
         for module in filter(None, self._modules.values()):
-            if module.start.path.is_relative_to(self._folder):
+            if not module.name.startswith(SHIPPED):
                 yield from module.subagents
 
     def link(self) -> dict[str, Workflow]:
         workflows = {}
-        for name, module in sorted(self._modules.items()):
-            if module is None or "/" in name:
+        for name, module in self._modules.items():
+            if module is None or _is_shared(name):
                 continue
             order: dict[str, str] = {}
             self._visit(module, (), order)
+            title = name.removeprefix(SHIPPED).removesuffix(".js")
             if module.meta:
-                workflows[name[:-3]] = Workflow(name[:-3], module.meta, tuple(order.items()))
+                workflows[title] = Workflow(title, module.meta, tuple(order.items()), SHIPPED + name in self._modules)
             else:
                 advice = 'export const meta = { description: "...", args: {} }; shared code goes in lib/'
                 self._faults.append(module.start.fault(f"a workflow describes itself: {advice}"))
-        return workflows
+        return dict(sorted(workflows.items()))
 
     def _visit(self, module: _Module, chain: tuple[str, ...], order: dict[str, str]) -> None:
-        shared = [HOST_MODULE, *(name for name in self._modules if "/" in name)]
-        for target, names, place in module.imports:
+        for written, names, place in module.imports:
+            target = written if written == HOST_MODULE or written in self._modules else SHIPPED + written
             imported = self._modules.get(target)
-            if target not in shared:
-                self._faults.append(place.fault(f'no shared module "{target}"{suggest(target, shared)}'))
+            if target != HOST_MODULE and not (target in self._modules and _is_shared(target)):
+                shared = {HOST_MODULE, *(name.removeprefix(SHIPPED) for name in self._modules if _is_shared(name))}
+                self._faults.append(place.fault(f'no shared module "{written}"{suggest(written, shared)}'))
             elif target in (*chain, module.name):
-                self._faults.append(place.fault(f"the imports form a cycle through {target}"))
+                self._faults.append(place.fault(f"the imports form a cycle through {written}"))
             elif imported or target == HOST_MODULE:
                 exports = imported.exports if imported else HOST_EXPORTS
                 for name in set(names).difference(exports):
-                    self._faults.append(place.find(name).fault(f'{target} exports no "{name}"{suggest(name, exports)}'))
+                    self._faults.append(
+                        place.find(name).fault(f'{written} exports no "{name}"{suggest(name, exports)}')
+                    )
                 if imported and target not in order:
                     self._visit(imported, (*chain, module.name), order)
+                if target != written:
+                    order.setdefault(written, f"return $modules[{to_json(target)}];")
         order[module.name] = module.body

@@ -91,7 +91,7 @@ def main(channel: int, parent: int) -> None:
     try:
         asyncio.run(_serve(context, channel))
     except wasmtime.Trap as trap:
-        os._exit(OUT_OF_STACK if "call stack exhausted" in str(trap) else OUT_OF_MEMORY)
+        os._exit(OUT_OF_STACK if trap.trap_code == wasmtime.TrapCode.STACK_OVERFLOW else OUT_OF_MEMORY)
     except (MemoryError, quickjs_rs.QuickJSError):
         os._exit(OUT_OF_MEMORY)
     os._exit(0)

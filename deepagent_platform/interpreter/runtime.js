@@ -7,13 +7,24 @@
   const LOG_CHARACTERS = 8000;
 
   const waiting = new Map();
-  let outbox = [], sent = 0, logs = [], logged = 0, pieces = [];
-  let lastCall = 0, currentPhase = null, ending = null, generation = 0;
-  let now = 0, seed = 0;
+  const logs = [];
+  const pieces = [];
+  let outbox = [];
+  let sent = 0;
+  let logged = 0;
+  let lastCall = 0;
+  let currentPhase = null;
+  let ending = null;
+  let generation = 0;
+  let now = 0;
+  let seed = 0;
 
   const RealDate = Date;
   // It creeps within a step, so that a loop which waits for the clock ends.
-  RealDate.now = () => Math.floor((now += 0.001));
+  RealDate.now = () => {
+    now += 0.001;
+    return Math.floor(now);
+  };
   globalThis.Date = new Proxy(RealDate, {
     construct: (target, values, child) => Reflect.construct(target, values.length ? values : [target.now()], child),
     apply: (target) => new target(target.now()).toString(),
@@ -33,7 +44,7 @@
     const parents = [];
     return stringify(value, function (_, item) {
       if (typeof item === "bigint" || typeof item === "symbol") return item.toString();
-      if (typeof item === "number" && !isFinite(item)) return String(item);
+      if (typeof item === "number" && !Number.isFinite(item)) return String(item);
       if (typeof item === "function") return `[function ${item.name}]`;
       if (typeof item !== "object" || item === null) return item;
       while (parents.length && parents.at(-1).shown !== this) parents.pop();
@@ -79,18 +90,29 @@
 
   function log(...values) {
     if (logged > LOG_CHARACTERS) return;
-    const line = values.map(show).join(" ").slice(0, LOG_CHARACTERS + 1 - logged);
+    const line = values
+      .map(show)
+      .join(" ")
+      .slice(0, LOG_CHARACTERS + 1 - logged);
     logged += line.length + 1;
     logs.push(logged > LOG_CHARACTERS ? `${line}\n[the rest of the log is cut]` : line);
   }
 
   function explain(error) {
     if (!(error instanceof Error)) return { code: "script", message: `Uncaught ${show(error)}`.slice(0, 4000) };
+    if (error instanceof InternalError && error.message === "out of memory")
+      return { code: "out_of_memory", message: "" };
     // The body of a constructed function starts on its third line.
     const line = /<input>:(\d+)/.exec(error.stack)?.[1];
-    const place = error.workflow ? ` (in workflow ${error.workflow}${line ? `, line ${line - 2}` : ""})` : line && !error.code ? ` (line ${line - 2})` : "";
+    let place = "";
+    if (error.workflow) place = ` (in workflow ${error.workflow}${line ? `, line ${line - 2}` : ""})`;
+    else if (line && !error.code) place = ` (line ${line - 2})`;
     const kind = error.code ? `${error.name} [${error.code}]` : error.name;
-    return { code: String(error.code ?? "script"), message: `${kind}: ${error.message}`.slice(0, 4000) + place };
+    return {
+      code: String(error.code ?? "script"),
+      message: `${kind}: ${error.message}`.slice(0, 4000) + place,
+      plain: String(error.message).slice(0, 4000),
+    };
   }
 
   /** Puts the texts and lists that came ahead in pieces back into their value. */
@@ -112,7 +134,10 @@
       }
       const own = ++generation;
       waiting.clear();
-      [seed, logged, currentPhase, ending] = [given.seed, 0, null, null];
+      seed = given.seed;
+      logged = 0;
+      currentPhase = null;
+      ending = null;
       let outcome;
       try {
         const script = new AsyncFunction(body);
@@ -121,7 +146,8 @@
         let output = limit ? show(value) : (json(value) ?? "null");
         if (limit && output.length > limit) {
           globalThis[keep] = value;
-          output = `${output.slice(0, limit)}\n[cut at ${limit} of ${output.length} characters; the whole value is in the variable ${keep}]`;
+          const note = `cut at ${limit} of ${output.length} characters; the whole value is in the variable ${keep}`;
+          output = `${output.slice(0, limit)}\n[${note}]`;
         }
         outcome = { output };
       } catch (error) {
@@ -147,10 +173,18 @@
   };
 
   const globals = {
-    tools: new Proxy({}, {
-      get: (_, name) => (typeof name === "string" && !["then", "toJSON"].includes(name) ? (args) => call("tool", name, args) : undefined),
-    }),
-    phase: (name) => void (currentPhase = String(name).slice(0, 100)),
+    tools: new Proxy(
+      {},
+      {
+        get: (_, name) =>
+          typeof name === "string" && !["then", "toJSON"].includes(name)
+            ? (args) => call("tool", name, args)
+            : undefined,
+      },
+    ),
+    phase: (name) => {
+      currentPhase = String(name).slice(0, 100);
+    },
     console: Object.freeze({ log, info: log, warn: log, error: log, debug: log }),
     $receive(text) {
       const message = parse(text);
@@ -160,11 +194,17 @@
     $report(mayHaveJobs) {
       if (mayHaveJobs && !waiting.size && !ending) return "";
       const calls = [];
-      for (let size = 0; sent < outbox.length && size < BATCH_CHARACTERS; outbox[sent++] = null) {
+      let size = 0;
+      while (sent < outbox.length && size < BATCH_CHARACTERS) {
         calls.push(outbox[sent]);
         size += outbox[sent].length;
+        outbox[sent] = null;
+        sent++;
       }
-      if (sent === outbox.length) [outbox, sent] = [[], 0];
+      if (sent === outbox.length) {
+        outbox = [];
+        sent = 0;
+      }
       const rest = stringify({ logs: logs.splice(0), ending: outbox.length || waiting.size ? null : ending });
       return `${outbox.length ? "+" : "."}{"calls":[${calls.join(",")}],${rest.slice(1)}`;
     },

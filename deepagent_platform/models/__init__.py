@@ -1,1 +1,1 @@
-"""Chat models, and the one gateway through which they are called."""
+"""The one interface to a model, and the gateway behind it: budget, throttles, retries and fallbacks."""

@@ -9,8 +9,8 @@ from typing import Self
 from deepagent_platform.config.schema import Limits
 from deepagent_platform.errors import LimitReached
 from deepagent_platform.events import Replied
-from deepagent_platform.models.pacing import Brake, Clock
-from deepagent_platform.models.request import REPLY_CAP, USUAL_REPLY, Amount, Quote
+from deepagent_platform.models.quote import REPLY_CAP, USUAL_REPLY, Amount, Quote
+from deepagent_platform.util.timing import Clock, StopSignal
 
 _NOTHING = Amount()
 
@@ -69,8 +69,8 @@ class _Waiter:
 class Budget:
     """Requests go while their reservations fit. When none does, one at a time may go if its input fits."""
 
-    def __init__(self, limits: Callable[[], Limits], spent: Amount, brake: Brake) -> None:
-        self._limits, self.spent, self.brake = limits, spent, brake
+    def __init__(self, limits: Callable[[], Limits], spent: Amount, stop: StopSignal) -> None:
+        self._limits, self.spent, self.stop = limits, spent, stop
         self.longest_replies: dict[str, int] = {}
         self.on_change: Callable[[Amount], None] = lambda _: None
         """Told what the run will have cost if this process is killed now."""
@@ -103,7 +103,7 @@ class Budget:
 
     async def reserve(self, quote: Quote, clock: Clock, at_least: Amount = _NOTHING) -> Reservation:
         """Waits for room, in order of arrival. Raises LimitReached if there will be none."""
-        self.brake.check()
+        self.stop.check()
         if not self._waiting and (reservation := self._grant(quote, at_least)):
             return reservation
         turn: asyncio.Future[Reservation] = asyncio.get_running_loop().create_future()
@@ -142,7 +142,7 @@ class Budget:
             waiter = self._waiting[0]
             if not waiter.turn.done():
                 try:
-                    self.brake.check()
+                    self.stop.check()
                     if not (reservation := self._grant(waiter.quote, waiter.at_least)):
                         return
                     waiter.turn.set_result(reservation)
@@ -160,7 +160,7 @@ class Budget:
         if not fits and self._holders:
             return None
         if not fits and (stop := self.exhausted(quote.likely() * self._counted_shares.get(quote.terms.label, 1))):
-            raise self.brake.pull(stop)
+            raise self.stop.set(stop)
         self._holders += 1
         self._reserved += amount
         return Reservation(self, quote, amount, cap, is_alone=not fits)
@@ -178,7 +178,7 @@ class Allowance(Budget):
     """A worker's budget for one request: what the caller has reserved for it, and no more."""
 
     def __init__(self, amount: Amount, *, is_alone: bool) -> None:
-        super().__init__(Limits, _NOTHING, Brake())
+        super().__init__(Limits, _NOTHING, StopSignal())
         self._amount, self._is_alone = amount, is_alone
 
     def _grant(self, quote: Quote, at_least: Amount) -> Reservation:

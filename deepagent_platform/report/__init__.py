@@ -1,1 +1,1 @@
-"""Stored runs and reviews, put into words and pages."""
+"""Stored runs, put into words and pages."""

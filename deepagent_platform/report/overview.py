@@ -8,12 +8,12 @@ import msgspec
 from deepagent_platform import events as ev
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.store.state import RunState
-from deepagent_platform.text import as_text, count, one_line
+from deepagent_platform.util.text import as_text, count, one_line
 
 _SHOWN_FAILURES = 20
 
 
-class Step(msgspec.Struct):
+class TranscriptEntry(msgspec.Struct):
     """A message or a tool call in an agent's conversation."""
 
     kind: str
@@ -38,7 +38,7 @@ class TaskView(msgspec.Struct):
     error: ev.Failure | None = None
     tokens: int = 0
     cost: float | None = 0.0
-    steps: list[Step] = []
+    steps: list[TranscriptEntry] = []
 
 
 class Spending(msgspec.Struct):
@@ -56,7 +56,7 @@ class Overview(msgspec.Struct):
     by_subagent: dict[str, Spending]
     files: list[str]
     scripts: list[dict[str, Any]]
-    lead: list[Step]
+    lead: list[TranscriptEntry]
     tasks: list[TaskView]
 
 
@@ -69,8 +69,8 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
     state = RunState()
     tasks: dict[str, TaskView] = {}
     spending: dict[str, Spending] = {}
-    steps: dict[str, list[Step]] = {ev.LEAD: []}
-    calls: dict[tuple[str, str], Step] = {}
+    steps: dict[str, list[TranscriptEntry]] = {ev.LEAD: []}
+    calls: dict[tuple[str, str], TranscriptEntry] = {}
     for event in events:
         state.apply(event)
         match event:
@@ -81,16 +81,17 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
                 tasks[view.id], steps[view.id] = view, view.steps
                 spending.setdefault(view.subagent, Spending()).tasks += 1
             case ev.Said():
-                steps[event.agent].append(Step(event.kind, event.text))
+                steps[event.agent].append(TranscriptEntry(event.kind, event.text))
             case ev.Replied():
                 task = tasks.get(event.agent)
                 for account in filter(
                     None, [task, spending.setdefault(task.subagent if task else "(lead)", Spending())]
                 ):
                     _spend(account, event)
-                steps[event.agent] += [Step("reply", event.text)] * bool(event.text)
+                if event.text:
+                    steps[event.agent].append(TranscriptEntry("reply", event.text))
                 for call in event.calls:
-                    calls[event.agent, call.id] = Step("tool", call.name, call.args)
+                    calls[event.agent, call.id] = TranscriptEntry("tool", call.name, call.args)
                     steps[event.agent].append(calls[event.agent, call.id])
             case ev.ToolFinished() if step := calls.pop((event.agent, event.call), None):
                 step.output, step.ok = event.output, event.ok
@@ -143,7 +144,8 @@ def summary(totals: ev.Totals) -> str:
         line += f" ({money(totals.estimated_cost)} of it estimated, for requests that were cut off)"
     if totals.cached:
         line += f"; {totals.cached:,} cached, which saved {count(totals.saved_tokens, 'token')}"
-        line += f" and {money(totals.saved_cost)}" * bool(totals.saved_cost)
+        if totals.saved_cost:
+            line += f" and {money(totals.saved_cost)}"
     return line
 
 
@@ -164,7 +166,9 @@ def as_plain_text(view: Overview) -> str:
         return f"{task.id:<6} {task.status:<10} {task.subagent}: {task.label}"
 
     def head(lines: list[str], most: int) -> list[str]:
-        return lines[:most] + [f"... and {len(lines) - most:,} more; --json and --html show all"] * (len(lines) > most)
+        if len(lines) <= most:
+            return lines
+        return [*lines[:most], f"... and {len(lines) - most:,} more; --json and --html show all"]
 
     failures = [
         f"{task_line(task)}\n         [{task.error.code}] {one_line(task.error.message, 300)}"
@@ -185,5 +189,6 @@ def as_plain_text(view: Overview) -> str:
     }
     lines = [f"{view.run.id} ({view.run.status}): {view.run.title}", summary(view.run.totals)]
     for title, body in sections.items():
-        lines += ["", title, *(f"  {line}" for line in body)] if body else []
+        if body:
+            lines += ["", title, *(f"  {line}" for line in body)]
     return "\n".join(lines)

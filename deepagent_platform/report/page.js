@@ -23,13 +23,18 @@ function lazyDetails(className, summary, fill) {
 const steps = (list) =>
   list.flatMap((step) =>
     step.kind === "tool"
-      ? [...block(`Calls ${step.text}`, step.args), ...(step.output === null ? [] : block("It returns", step.output, step.ok ? "" : "failed"))]
+      ? [
+          ...block(`Calls ${step.text}`, step.args),
+          ...(step.output === null ? [] : block("It returns", step.output, step.ok ? "" : "failed")),
+        ]
       : block(step.kind === "reply" ? "Says" : `Is told (${step.kind})`, step.text),
   );
 
 function overview() {
   const row = (tag, ...cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell.toLocaleString("en"))));
-  const spending = Object.entries(view.by_subagent).map(([name, spent]) => row("td", name, spent.tasks, spent.tokens, money(spent.cost)));
+  const spending = Object.entries(view.by_subagent).map(([name, spent]) =>
+    row("td", name, spent.tasks, spent.tokens, money(spent.cost)),
+  );
   const marks = { pending: "☐", in_progress: "▶", completed: "☑" };
   const scripts = view.scripts.map(({ id, workflow, code, result }) =>
     lazyDetails("", [workflow ? `${id}: workflow ${workflow}` : `${id}: eval`], () => [
@@ -42,14 +47,21 @@ function overview() {
     view.reason && section("Not finished", make("pre", "failed", view.reason)),
     view.answer !== null && section("Answer", make("pre", "", text(view.answer))),
     section("Cost by subagent", make("table", "", row("th", "Agent", "Tasks", "Tokens", "Cost"), ...spending)),
-    view.todos.length && section("Plan", make("ul", "", ...view.todos.map((todo) => make("li", "", `${marks[todo.status]} ${todo.content}`)))),
+    view.todos.length &&
+      section(
+        "Plan",
+        make("ul", "", ...view.todos.map((todo) => make("li", "", `${marks[todo.status]} ${todo.content}`))),
+      ),
     section("Scripts", ...scripts, ...conversation),
     view.files.length && section("Virtual files", make("pre", "", view.files.join("\n"))),
   ].filter(Boolean);
 }
 
 const first = view.tasks[0]?.queued ?? 0;
-const last = view.tasks.reduce((latest, task) => Math.max(latest, task.finished ?? task.started ?? task.queued), first + 0.001);
+const last = view.tasks.reduce(
+  (latest, task) => Math.max(latest, task.finished ?? task.started ?? task.queued),
+  first + 0.001,
+);
 
 function bar(tag, from, to) {
   const element = make(tag, "");
@@ -73,13 +85,20 @@ function taskRow(task) {
     ...block("Prompt", task.description),
     ...(task.schema ? block("Result schema", task.schema) : []),
     ...steps(task.steps),
-    ...(task.error ? block(`Error: ${task.error.code}`, task.error.message, "failed") : task.finished ? block("Result", task.result) : []),
+    ...ending(task),
   ]);
+}
+
+function ending(task) {
+  if (task.error) return block(`Error: ${task.error.code}`, task.error.message, "failed");
+  return task.finished ? block("Result", task.result) : [];
 }
 
 const groups = new Map(
   Object.entries(view.phases).map(([name, counts]) => {
-    const tally = Object.entries(counts).map(([status, number]) => `${number} ${status}`).join(", ");
+    const tally = Object.entries(counts)
+      .map(([status, number]) => `${number} ${status}`)
+      .join(", ");
     return [name, make("section", "", make("h3", "", name, make("span", "soft", ` · ${tally}`)))];
   }),
 );
@@ -91,10 +110,18 @@ function filter() {
   let shown = 0;
   for (const row of rows) {
     const { task } = row;
-    if (words) row.words ??= [task.id, task.label, task.description, text(task.result), task.error?.message, text(task.steps)].join(" ").toLowerCase();
-    const fits = (!status || task.status === status) && (!subagent || task.subagent === subagent) && (!words || row.words.includes(words));
+    if (words)
+      row.words ??= [task.id, task.label, task.description, text(task.result), task.error?.message, text(task.steps)]
+        .join(" ")
+        .toLowerCase();
+    const fits =
+      (!status || task.status === status) &&
+      (!subagent || task.subagent === subagent) &&
+      (!words || row.words.includes(words));
     row.element.hidden = !fits;
-    if (fits) phases.add(task.phase), shown++;
+    if (!fits) continue;
+    phases.add(task.phase);
+    shown++;
   }
   for (const [name, group] of groups) group.hidden = !phases.has(name);
   byId("shown").value = `${shown} of ${rows.length} tasks, over ${(last - first).toFixed(1)} s`;

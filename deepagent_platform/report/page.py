@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment
 
 from deepagent_platform.report.overview import Overview, summary
-from deepagent_platform.text import to_json
+from deepagent_platform.util.text import to_json
 
 
 def page(view: Overview) -> str:

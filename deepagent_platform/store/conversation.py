@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from deepagent_platform.events import (
     SUBMIT,
     Entry,
@@ -12,9 +14,10 @@ from deepagent_platform.events import (
     Todo,
     ToolCall,
     ToolFinished,
+    Usage,
     add_cost,
 )
-from deepagent_platform.text import as_text
+from deepagent_platform.util.text import as_text
 
 # Fewer than English has, so that code and Korean are not underestimated.
 BYTES_PER_TOKEN = 3
@@ -22,7 +25,7 @@ _BYTES_AROUND_ENTRY = 12
 
 
 def size_of(entry: Entry) -> int:
-    """Roughly, its tokens."""
+    """An entry's tokens, roughly."""
     return bytes_of(entry) // BYTES_PER_TOKEN
 
 
@@ -36,7 +39,7 @@ def bytes_of(entry: Entry) -> int:
 
 @dataclass(slots=True)
 class Conversation:
-    """A script has one too, for the tool calls that it makes."""
+    """An agent's conversation. A script has one too, for the tool calls that it makes."""
 
     entries: list[Entry] = field(default_factory=list)
     prompt: str = ""
@@ -56,7 +59,7 @@ class Conversation:
     is_refused: bool = False
     """That prompt was turned away, by a limit or by the model."""
     dropped_calls: int = 0
-    """Of the last reply."""
+    """How many calls of the last reply were past the limit."""
     last_text: str = ""
     replies: int = 0
     turns: int = 0
@@ -71,7 +74,7 @@ class Conversation:
         return [todo for todo in self.todos if todo.status != "completed"]
 
     def renew(self) -> None:
-        """Give it its turns and repairs back."""
+        """Give the agent its turns and repairs back."""
         self.turns = self.repairs = 0
 
     def said(self, event: Said) -> None:
@@ -79,8 +82,10 @@ class Conversation:
             self.entries = [entry for entry in self.entries if entry is not self.unanswered]
             self.size -= size_of(self.unanswered)
         self._append(event)
-        self.repairs += event.kind == "repair"
-        self.reminded |= event.kind == "reminder"
+        if event.kind == "repair":
+            self.repairs += 1
+        if event.kind == "reminder":
+            self.reminded = True
         if event.kind == "prompt":
             self.prompt, self.last_text, self.reminded = event.text, "", False
             self.unanswered, self.is_refused = event, False
@@ -111,11 +116,14 @@ class Conversation:
         if self.calls and len(self.results) == len(self.calls):
             for call in self.calls:
                 self._append(self.results[call.id])
-            self.repairs += any(call.name == SUBMIT for call in self.calls)
+            if any(call.name == SUBMIT for call in self.calls):
+                self.repairs += 1
             self.calls = []
 
     def summarized(self, event: Summarized) -> None:
         kept = self.entries[len(self.entries) - event.kept :]
+        # What the provider counted for a reply that stays no longer says how long the conversation is.
+        kept = [replace(entry, usage=Usage()) if isinstance(entry, Replied) else entry for entry in kept]
         self.entries = [Said(event.agent, event.text, "note"), *kept]
         self.size = sum(map(size_of, self.entries))
         self.summaries = {}

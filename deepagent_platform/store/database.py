@@ -15,7 +15,7 @@ import msgspec
 
 from deepagent_platform.errors import StoreError, UsageError
 from deepagent_platform.events import AnyEvent, Event, FileWritten, RunStarted, Status, TaskFinished, Totals
-from deepagent_platform.text import digest
+from deepagent_platform.util.text import digest
 
 FORMAT = 1
 E = TypeVar("E", bound=Event)
@@ -39,6 +39,8 @@ class RunInfo(msgspec.Struct):
 class Store:
     """Opens on first use; looking into a store that does not exist creates nothing."""
 
+    LOCK_SECONDS = 60
+
     def __init__(self, root: Path) -> None:
         self.folder = root / ".deepagent"
         self.path = self.folder / "runs.db"
@@ -48,6 +50,9 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
@@ -75,16 +80,22 @@ class Store:
             advice = "another program holds it locked"
         return StoreError(f"cannot use {self.path}: {error}; {advice}. What was stored is kept")
 
-    def _connect(self) -> sqlite3.Connection:
+    def make_folder(self) -> None:
+        """Only its owner can read it, and git ignores it."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        with open(self.folder / ".gitignore", "a") as ignore:
+            if not os.fstat(ignore.fileno()).st_size:
+                ignore.write("*\n")
+
+    def _connect(self) -> sqlite3.Connection:
+        self.make_folder()
         (self.folder / "locks").mkdir(exist_ok=True)
         # SQLite does not wait for its lock when it changes the journal mode, so first users take turns here.
-        with open(self.folder / ".gitignore", "a") as ignore:
+        with open(self.folder / ".gitignore") as ignore:
             fcntl.flock(ignore, fcntl.LOCK_EX)
-            ignore.write("" if os.fstat(ignore.fileno()).st_size else "*\n")
             if not self.path.exists():
                 self.path.touch(0o600)
-            database = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            database = sqlite3.connect(self.path, timeout=self.LOCK_SECONDS, isolation_level=None)
             try:
                 self._prepare(database)
             except BaseException:
@@ -105,11 +116,11 @@ class Store:
             database.executescript(
                 f"BEGIN; {tables} INSERT INTO indexed VALUES (0); PRAGMA user_version = {FORMAT}; COMMIT"
             )
-        database.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+        database.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
 
     @staticmethod
     def new_id() -> str:
-        return f"{time.strftime('%m%d-%H%M')}-{secrets.token_hex(3)}"
+        return f"{time.strftime('%m%d-%H%M')}-{secrets.token_hex(6)}"
 
     def lock(self, run_id: str) -> BinaryIO | None:
         """Claim a run until the file is closed or the process dies. None if another holds it."""
@@ -128,24 +139,30 @@ class Store:
             return lock
         raise UsageError(f"run {run_id} is open in another process; wait for it, or stop that one")
 
-    def create(self, start: RunStarted) -> int:
-        with self._transaction() as database:
-            row = (start.run, start.kind, start.title, start.at, start.at, _encode(Totals()))
-            number = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, 'running', ?, ?, ?)", row).lastrowid
-            assert number
-            self.append(number, [start])
-        return number
-
-    def append(self, run: int, events: list[Event]) -> None:
+    def create(self, start: RunStarted) -> tuple[int, BinaryIO]:
+        """Store a new run, and claim it. Returns its number and its lock."""
+        while self.runs("id = ?", start.run) or not (lock := self.lock(start.run)):
+            start.run = self.new_id()
         try:
-            data = _encode(events)
-        except (UnicodeError, RecursionError) as error:
-            raise StoreError(f"cannot store text that is not Unicode, or data nested without end: {error}") from None
-        with self._open() as database:
-            database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data))
+            with self._transaction() as database:
+                row = (start.run, start.kind, start.title, start.at, start.at, _encode(Totals()))
+                number = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, 'running', ?, ?, ?)", row).lastrowid
+                assert number
+                _insert(database, number, [start])
+        except BaseException:
+            lock.close()
+            raise
+        return number, lock
 
-    def summarize(self, run: int, title: str, status: Status, totals: Totals) -> None:
-        with self._open() as database:
+    def append(self, run: int, events: list[Event], listing: tuple[str, Status, Totals] | None = None) -> None:
+        """Store events. `listing` is the title, status and totals that the list of runs should show from now on."""
+        if listing is None:
+            with self._open() as database:
+                _insert(database, run, events)
+            return
+        title, status, totals = listing
+        with self._transaction() as database:
+            _insert(database, run, events)
             row = (title, status, time.time(), _encode(totals), run)
             database.execute("UPDATE runs SET title = ?, status = ?, updated = ?, totals = ? WHERE number = ?", row)
 
@@ -237,6 +254,15 @@ class Store:
         with self._open() as database:
             rows = database.execute(query, (fingerprint,))
             return [(run, msgspec.json.decode(result, type=TaskFinished)) for run, result, _ in rows]
+
+
+def _insert(database: sqlite3.Connection, run: int, events: list[Event]) -> None:
+    try:
+        data = _encode(events)
+    except (UnicodeError, RecursionError) as error:
+        raise StoreError(f"cannot store text that is not Unicode, or data nested without end: {error}") from None
+    if events:
+        database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data))
 
 
 def _checked(checksum: int, data: bytes) -> list[AnyEvent]:

@@ -25,14 +25,14 @@ class Task:
     status: TaskStatus = "queued"
     started: float | None = None
     fingerprint: str | None = None
-    """Under which it first started."""
+    """The task's fingerprint at its first start."""
     description: str = ""
-    """Held only until it starts."""
+    """The task's description, which is held here only until it starts."""
     result: ev.TaskFinished | None = None
     replaced: bool = False
-    """It failed, and its script then asked for the same again."""
+    """The task failed, and its script then asked for the same again."""
     is_counted: bool = False
-    """Towards `max_tasks`."""
+    """Whether the task counts towards `max_tasks`."""
     restarts: int = 0
 
     @property
@@ -59,13 +59,13 @@ class RunState:
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.finish: ev.RunFinished | None = None
         self.totals = ev.Totals()
-        self.talks: dict[str, Conversation] = defaultdict(Conversation)
+        self.conversations: dict[str, Conversation] = defaultdict(Conversation)
         self.tasks: dict[str, Task] = {}
         self.lead_tasks: dict[str, Task] = {}
         self.running: dict[str, Task] = {}
         self.phases: dict[str, Counter[TaskStatus]] = defaultdict(Counter)
         self.counted_tasks = 0
-        """Those that started, or failed before they could."""
+        """The tasks that started, or failed before they could."""
         self.last_stop: ev.RunFinished | None = None
         """How the last turn ended, even after the run was opened again."""
         self.scripts: dict[str, Script] = {}
@@ -87,9 +87,9 @@ class RunState:
             ev.Said: self._said,
             ev.Replied: self._replied,
             ev.Summarized: self._summarized,
-            ev.ToolStarted: lambda event: self.talks[event.agent].started.add(event.call),
-            ev.ToolFinished: lambda event: self.talks[event.agent].finished(event),
-            ev.TodosChanged: lambda event: setattr(self.talks[event.agent], "todos", event.todos),
+            ev.ToolStarted: lambda event: self.conversations[event.agent].started.add(event.call),
+            ev.ToolFinished: lambda event: self.conversations[event.agent].finished(event),
+            ev.TodosChanged: lambda event: setattr(self.conversations[event.agent], "todos", event.todos),
             ev.RosterTold: self._roster_told,
             ev.FileRead: self._file_read,
             ev.FileWritten: self._file_written,
@@ -112,7 +112,7 @@ class RunState:
 
     @property
     def lead(self) -> Conversation:
-        return self.talks[ev.LEAD]
+        return self.conversations[ev.LEAD]
 
     @property
     def virtual_files(self) -> dict[str, ev.FileWritten]:
@@ -121,8 +121,18 @@ class RunState:
     def seen_by(self, agent: str) -> dict[str, str]:
         return self.versions_read[ev.LEAD if agent in self.scripts else agent]
 
+    def step_prefix(self, agent: str) -> str:
+        """The start of the ids of an agent's steps. A task that starts over must not find those of its first start."""
+        task = self.tasks.get(agent)
+        return f"{agent}.{task.restarts}" if task and task.restarts else agent
+
     def has_written_in(self, folder: str) -> bool:
         return folder in self.virtual_below
+
+    @property
+    def turn_workflow(self) -> Script | None:
+        """The workflow that a person started, if that was the last thing that they asked for."""
+        return next((script for script in self.turn_scripts if script.start.by_person), None)
 
     def left_failed(self) -> Script | None:
         """The last script of this turn that dispatched tasks, if its work is not whole."""
@@ -150,12 +160,12 @@ class RunState:
         self.abandon_tasks()
 
     def _said(self, event: ev.Said) -> None:
-        self.talks[event.agent].said(event)
+        self.conversations[event.agent].said(event)
         if event.agent == ev.LEAD and event.kind == "prompt":
             self.turn_scripts, self.finish, self.last_stop = [], None, None
 
     def _replied(self, event: ev.Replied) -> None:
-        self.talks[event.agent].replied(event)
+        self.conversations[event.agent].replied(event)
         tokens = event.usage.input + event.usage.output
         self.totals.tokens += tokens
         self.totals.cost = ev.add_cost(self.totals.cost, event.cost)
@@ -165,7 +175,7 @@ class RunState:
             self.totals.estimated_cost = ev.add_cost(self.totals.estimated_cost, event.cost)
 
     def _summarized(self, event: ev.Summarized) -> None:
-        self.talks[event.agent].summarized(event)
+        self.conversations[event.agent].summarized(event)
         if event.agent == ev.LEAD:
             self.base_roster = None
 
@@ -186,6 +196,8 @@ class RunState:
 
     def _script_started(self, event: ev.ScriptStarted) -> None:
         self.scripts[event.script] = script = Script(event)
+        if event.by_person:
+            self.turn_scripts, self.finish, self.last_stop = [], None, None
         self.turn_scripts.append(script)
 
     def _script_rewound(self, event: ev.ScriptRewound) -> None:
@@ -194,13 +206,13 @@ class RunState:
 
     def _task_queued(self, event: ev.TaskQueued) -> None:
         task = Task(
-            event.task,
-            event.subagent,
-            event.label,
-            event.phase,
-            event.script,
-            event.key,
-            0,
+            id=event.task,
+            subagent=event.subagent,
+            label=event.label,
+            phase=event.phase,
+            script=event.script,
+            key=event.key,
+            occurrence=0,
             description=event.description,
         )
         task.occurrence = self._occurrences[task.content]
@@ -220,11 +232,11 @@ class RunState:
         task = self.tasks[event.task]
         if task.result:
             task.result, task.replaced = None, False
-            self.talks[task.id].renew()
+            self.conversations[task.id].renew()
             if task.script and task in (failures := self.scripts[task.script].failures.get(task.content, [])):
                 failures.remove(task)
         if event.description is not None:
-            self.talks.pop(task.id, None)
+            self.conversations.pop(task.id, None)
             self.versions_read.pop(task.id, None)
             task.description, task.started, task.restarts = event.description, None, task.restarts + 1
         self._move(task, "queued")
@@ -233,7 +245,7 @@ class RunState:
         task = self.tasks[event.task]
         if task.started is None:
             self._count(task)
-            self.talks[task.id].said(ev.Said(task.id, task.description))
+            self.conversations[task.id].said(ev.Said(task.id, task.description))
             task.fingerprint, task.description = event.fingerprint, ""
         task.started = event.at
         self._move(task, "running")
@@ -243,7 +255,7 @@ class RunState:
         task.result = event
         self._move(task, "failed" if event.error else "cached" if event.source else "done")
         if event.error is None:
-            self.talks.pop(task.id, None)
+            self.conversations.pop(task.id, None)
             task.description = ""
         else:
             self._count(task)
@@ -263,7 +275,10 @@ class RunState:
         counts = self.phases[task.phase]
         counts[task.status] -= 1
         counts[status] += 1
-        self.totals.failed += (status == "failed") - (task.status == "failed")
+        if task.status == "failed":
+            self.totals.failed -= 1
+        if status == "failed":
+            self.totals.failed += 1
         task.status = status
         if status == "running":
             self.running[task.id] = task

@@ -8,8 +8,8 @@ from typing import Any
 from deepagent_platform.config import result_schema
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Effect
-from deepagent_platform.models.pacing import Clock
-from deepagent_platform.text import as_text, suggest
+from deepagent_platform.util.text import as_text, suggest
+from deepagent_platform.util.timing import Clock
 
 Args = dict[str, Any]
 TEXT = {"type": "string"}
@@ -41,6 +41,8 @@ class Tool:
     """The names under `approve` that cover it. Default: its own."""
     reattaches: bool = False
     """Calling it again under the same id picks up the first call instead of repeating it."""
+    is_the_answer: bool = False
+    """Its result is the agent's answer, as it is."""
     is_timed: bool = True
     """`limits.tool_seconds` holds for it. Not so where it mostly waits for work that has limits of its own."""
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.text import one_line, to_json
+from deepagent_platform.util.text import one_line, to_json
 
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200

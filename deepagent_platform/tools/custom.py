@@ -1,32 +1,41 @@
-"""The tools that a config or a caller adds, found by name."""
+"""The tools that a config or a caller adds. A team has one set of them, for all its runs."""
 
+import asyncio
 import os
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import RunStopped, describe
 from deepagent_platform.events import Event
-from deepagent_platform.text import digest, suggest
 from deepagent_platform.tools.base import Tool
+from deepagent_platform.tools.toolbox import OwnTools
+from deepagent_platform.util.text import suggest
 
 if TYPE_CHECKING:
-    from deepagent_platform.tools.mcp import Server
+    from deepagent_platform.tools.mcp import McpEntry
     from deepagent_platform.tools.python import Modules
 
 
-class CustomTools:
-    """After a reload a changed entry gets a new server, while tasks in flight keep the old one."""
-
-    def __init__(self, given: Mapping[str, Any], emit: Callable[[Event], None]) -> None:
-        self._given, self._emit = given, emit
+class CustomTools(OwnTools):
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = given
         self._modules: Modules | None = None
         self._functions: dict[tuple[str, str | None], Tool] = {}
-        self._servers: dict[str, Server] = {}
+        self._importing = threading.RLock()
+        self._servers: dict[asyncio.AbstractEventLoop, dict[str, McpEntry]] = {}
 
     async def aclose(self) -> None:
-        for server in self._servers.values():
-            await server.aclose()
+        """End the servers of this event loop."""
+        servers = self._servers.pop(asyncio.get_running_loop(), {})
+        await asyncio.gather(*(server.aclose() for server in servers.values()))
+
+    def retire_servers(self, registry: Registry) -> None:
+        """After a reload, end the servers whose entries are gone or changed, once their calls have ended."""
+        for name, server in self._servers.get(asyncio.get_running_loop(), {}).items():
+            source = registry.config.tools.get(name)
+            server.retire_unless(source.mcp if source else None)
 
     def edited_modules(self) -> list[str]:
         """Files that changed since they were imported; each is reported once."""
@@ -36,8 +45,7 @@ class CustomTools:
         stamps |= now
         return edited
 
-    async def resolve(self, registry: Registry, name: str) -> list[Tool]:
-        """The tools that `name`, `server` or `server.tool` stands for."""
+    async def resolve(self, registry: Registry, name: str, emit: Callable[[Event], None]) -> list[Tool]:
         entry, _, single = name.partition(".")
         if name in self._given:
             return [self._function(registry, name, None)]
@@ -46,12 +54,12 @@ class CustomTools:
         source = registry.tool(entry)
         if source.mcp is None:
             return [self._function(registry, name, source.python)]
-        from deepagent_platform.tools.mcp import Server
+        from deepagent_platform.tools.mcp import McpEntry
 
-        key = digest([entry, source.model_dump()])
-        if key not in self._servers:
-            self._servers[key] = Server(entry, source.mcp, registry.root, self._emit)
-        tools = await self._servers[key].tools(registry.config.limits.tool_seconds)
+        servers = self._servers.setdefault(asyncio.get_running_loop(), {})
+        if entry not in servers:
+            servers[entry] = McpEntry(entry)
+        tools = await servers[entry].tools(registry, emit)
         # A misspelt name under `approve` would let the real tool run unasked.
         for listed in (name, *registry.config.approve):
             server, _, wanted = listed.partition(".")
@@ -60,14 +68,15 @@ class CustomTools:
         return [tools[single]] if single else list(tools.values())
 
     def _function(self, registry: Registry, name: str, reference: str | None) -> Tool:
-        if (name, reference) not in self._functions:
-            from deepagent_platform.tools.python import Modules, adapt
+        with self._importing:
+            if (name, reference) not in self._functions:
+                from deepagent_platform.tools.python import Modules, adapt
 
-            self._modules = self._modules or Modules(registry.root)
-            try:
-                source = self._given[name] if reference is None else self._modules.load(reference)
-                self._functions[name, reference] = adapt(name, source)
-            except (Exception, SystemExit) as error:  # the user's code
-                place = registry.document.place("tools", name, "python")
-                raise place.error(f'cannot load the tool "{name}": {describe(error)}') from error
-        return self._functions[name, reference]
+                self._modules = self._modules or Modules(registry.root)
+                try:
+                    source = self._given[name] if reference is None else self._modules.load(reference)
+                    self._functions[name, reference] = adapt(name, source)
+                except (Exception, SystemExit) as error:  # the user's code
+                    place = registry.document.place("tools", name, "python")
+                    raise place.error(f'cannot load the tool "{name}": {describe(error)}') from error
+            return self._functions[name, reference]

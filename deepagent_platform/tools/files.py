@@ -1,10 +1,9 @@
 """The six file tools."""
 
-from typing import Any
-
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools import search
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
+from deepagent_platform.util.text import count
 from deepagent_platform.workspace.view import Workspace
 
 _PAGE_LINES = 2000
@@ -21,14 +20,18 @@ def _listing(lines: list[str], empty: str, total: int | None = None) -> str:
     return f"{shown}\n[{more:,} more not shown; narrow the search]" if more > 0 else shown
 
 
-def _matches(found: list[dict[str, Any]], _: Args) -> str:
+def _with_denied(shown: str, found: search.Found) -> str:
+    return f"{shown}\n[left out as denied: {count(found.denied, 'path')}]" if found.denied else shown
+
+
+def _matches(found: search.Found, _: Args) -> str:
     lines = []
     for match in found[:_LISTED]:
         line = f"{match['path']}:{match['line']}: {match['text']}"
         if "column" in match:
             line += f" [part of a long line; read it with offset={match['line'] - 1}, column={match['column']}]"
         lines.append(line)
-    return _listing(lines, "No line matches.", len(found))
+    return _with_denied(_listing(lines, "No line matches.", len(found)), found)
 
 
 def _page(text: str, args: Args) -> str:
@@ -84,7 +87,7 @@ class FileTools:
                 parameters("pattern", pattern=TEXT),
                 self.glob,
                 effect="read",
-                show=lambda paths, _: _listing(paths, "No file matches."),
+                show=lambda paths, _: _with_denied(_listing(paths, "No file matches."), paths),
             ),
             Tool(
                 "grep",
@@ -132,10 +135,13 @@ class FileTools:
             text = text[: _after_lines(text, limit)]
         return text
 
-    async def glob(self, args: Args, _: Caller) -> list[str]:
-        return (await self._workspace.threads.run(search.find, self._workspace, args["pattern"])).files
+    async def glob(self, args: Args, _: Caller) -> search.Found:
+        listing = await self._workspace.threads.run(search.find, self._workspace, args["pattern"])
+        found = search.Found(listing.files)
+        found.denied = len(listing.denied)
+        return found
 
-    async def grep(self, args: Args, caller: Caller) -> list[dict[str, Any]]:
+    async def grep(self, args: Args, caller: Caller) -> search.Found:
         workspace = self._workspace
         width = _LINE_FOR_SCRIPTS if caller.is_script else _LINE_FOR_MODELS
         return await workspace.threads.run(search.grep, workspace, args["pattern"], args.get("path", ""), width)

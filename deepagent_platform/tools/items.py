@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.threads import raise_if_abandoned
 from deepagent_platform.tools.csv_rows import csv_rows
 from deepagent_platform.tools.search import select
+from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import NotText
 from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.listing import Listing

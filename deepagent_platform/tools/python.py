@@ -19,8 +19,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from deepagent_platform.errors import ToolError, describe
-from deepagent_platform.threads import in_thread
 from deepagent_platform.tools.base import Args, Caller, Tool, is_too_deep
+from deepagent_platform.util.threads import in_thread
 
 
 class Modules:
@@ -68,6 +68,16 @@ def _without_exit(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awai
     return call
 
 
+async def _invoke(tool: BaseTool, args: Args) -> Any:
+    """A sync call gets a thread of its own, which `ainvoke` would not give it."""
+    if isinstance(tool, StructuredTool | SimpleTool):
+        return await (tool.ainvoke(args) if tool.coroutine else in_thread(tool.invoke, args))
+    try:
+        return await in_thread(tool.invoke, args)
+    except NotImplementedError:  # a class of the user's that is only async
+        return await tool.ainvoke(args)
+
+
 def adapt(name: str, source: Any) -> Tool:
     """Make a tool of a function, sync or async, or of a LangChain tool."""
     if isinstance(source, BaseTool):
@@ -77,18 +87,14 @@ def adapt(name: str, source: Any) -> Tool:
         tool = StructuredTool.from_function(name=name, description=inspect.getdoc(source) or name, **{kind: source})
     if isinstance(tool, StructuredTool | SimpleTool) and tool.coroutine:
         tool = tool.model_copy(update={"coroutine": _without_exit(tool.coroutine)})
-    is_async = (
-        tool.coroutine if isinstance(tool, StructuredTool | SimpleTool) else type(tool)._arun is not BaseTool._arun
-    )
 
     async def run(args: Args, _: Caller) -> Any:
         try:
-            value = await (tool.ainvoke(args) if is_async else in_thread(tool.invoke, args))
-            value = msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+            value = msgspec.json.decode(msgspec.json.encode(await _invoke(tool, args), enc_hook=_plain))
         except Exception as error:  # the user's code, which may raise our own kinds too
             raise ToolError(describe(error)) from error
         if is_too_deep(value):
             raise ToolError("its result is nested too deeply to keep")
         return value
 
-    return Tool(name, tool.description, convert_to_openai_tool(tool)["function"]["parameters"], run, "external")
+    return Tool(name, tool.description, convert_to_openai_tool(tool)["function"]["parameters"], run, effect="external")

@@ -8,9 +8,9 @@ import msgspec
 
 from deepagent_platform.errors import DeepAgentError, ToolError, describe
 from deepagent_platform.events import Event
-from deepagent_platform.models.pacing import time_limit
-from deepagent_platform.text import to_json
 from deepagent_platform.tools.base import Args, Caller, Tool
+from deepagent_platform.util.text import to_json
+from deepagent_platform.util.timing import time_limit
 from deepagent_platform.workspace.private_keys import hide_keys
 
 

@@ -8,16 +8,24 @@ from wcmatch import glob
 
 from deepagent_platform.config.schema import GLOB_FLAGS
 from deepagent_platform.errors import ToolError
-from deepagent_platform.threads import raise_if_abandoned
+from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import decode
+from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.listing import Listing
 from deepagent_platform.workspace.view import Workspace
 
 MAX_MATCHES = 100_000
 _MOST_WILDCARDS = 12
 _REGEX_SECONDS = 2
+_MOST_PARTS_OF_A_LINE = 10
 # Lines are reported whole, so this adds nothing to a pattern but quadratic time on long lines.
 _LEADING_WILDCARD = re.compile(r"^\.\*\??(?![*+?{])")
+
+
+class Found(list[Any]):
+    """What a search found, and how many paths it had to leave out."""
+
+    denied = 0
 
 
 def matcher(patterns: list[str] | tuple[str, ...], flags: int = 0) -> re.Pattern[str]:
@@ -63,19 +71,22 @@ def select(workspace: Workspace, source: str) -> Listing:
     raise ToolError(f"no file or folder {source} in the workspace")
 
 
-def grep(workspace: Workspace, pattern: str, where: str, width: int) -> list[dict[str, Any]]:
-    """Each matching line as {path, line, text}. One past `width` is cut around its match, and has a `column`."""
+def grep(workspace: Workspace, pattern: str, where: str, width: int) -> Found:
+    """Each matching line as {path, line, text}. One past `width` comes as parts, each with a `column`."""
     import regex  # unlike `re`, it can be stopped when a pattern backtracks without end
 
     try:
         expression = regex.compile(_LEADING_WILDCARD.sub("", pattern), regex.MULTILINE)
     except (regex.error, RecursionError) as error:
         raise ToolError(f"invalid regular expression: {error}") from None
-    matches: list[dict[str, Any]] = []
-    for path in select(workspace, where).files:
+    listing, matches = select(workspace, where), Found()
+    matches.denied = len(listing.denied)
+    for path in listing.files:
         try:
             text = decode(workspace.content(path) or b"", path).replace("\r\n", "\n")
-        except ToolError:
+        except ToolError as error:
+            if isinstance(error, Denied):
+                matches.denied += 1
             continue
         try:
             for match in _matching_lines(expression, text, width):
@@ -88,13 +99,15 @@ def grep(workspace: Workspace, pattern: str, where: str, width: int) -> list[dic
 
 
 def _matching_lines(expression: Any, text: str, width: int) -> Iterator[dict[str, Any]]:
-    line, counted, position = 1, 0, 0
-    while position < len(text):
+    def search(start: int, end: int) -> Any:
         raise_if_abandoned()
         # On a long text, a search lets other threads run meanwhile; on a short one, that costs more than it takes.
-        seconds, is_long = _REGEX_SECONDS + len(text) / 1e7, len(text) > 1000
-        if not (found := expression.search(text, position, timeout=seconds, concurrent=is_long)):
-            return
+        return expression.search(
+            text, start, end, timeout=_REGEX_SECONDS + len(text) / 1e7, concurrent=len(text) > 1000
+        )
+
+    line, counted, position = 1, 0, 0
+    while position < len(text) and (found := search(position, len(text))):
         start = text.rfind("\n", 0, found.start()) + 1
         if start == len(text):
             return
@@ -103,6 +116,10 @@ def _matching_lines(expression: Any, text: str, width: int) -> Iterator[dict[str
         end = position - 1
         if end - start <= width:
             yield {"line": line, "text": text[start:end]}
-        else:
+            continue
+        for _ in range(_MOST_PARTS_OF_A_LINE):
             first = max(start, min(found.start() - width // 3, end - width))
             yield {"line": line, "text": text[first : first + width], "column": first - start}
+            shown_whole = first + width if found.end() > first + width else max(found.end(), first + width * 2 // 3)
+            if first + width >= end or not (found := search(shown_whole, end)):
+                break

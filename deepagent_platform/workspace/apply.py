@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import FileWritten
-from deepagent_platform.text import count, digest, one_line
+from deepagent_platform.util.text import count, digest, one_line
 from deepagent_platform.workspace.diff import unified_diff
 from deepagent_platform.workspace.disk import check_writable, read_disk, write_disk
 from deepagent_platform.workspace.guard import Guard

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from deepagent_platform.text import to_json
+from deepagent_platform.util.text import to_json
+from deepagent_platform.workspace.private_keys import PLACEHOLDER
 
 # The exact method takes a bit of memory for each pair of lines.
 _MOST_PAIRS = 10**9
@@ -72,7 +73,8 @@ def unified_diff(path: str, before: str | None, after: str) -> str:
         old_name = "/dev/null"
     if old or new:
         lines += [f"--- {old_name}\n", f"+++ {new_name}\n"]
-    for hunk in hunks(old, new, _CONTEXT_LINES):
+    for whole in hunks(old, new, _CONTEXT_LINES):
+        hunk = _without_hidden_context(whole, new)
         old_range = _range(hunk[0].old, sum(row.mark != "+" for row in hunk))
         new_range = _range(hunk[0].new, sum(row.mark != "-" for row in hunk))
         lines.append(f"@@ -{old_range} +{new_range} @@\n")
@@ -80,6 +82,15 @@ def unified_diff(path: str, before: str | None, after: str) -> str:
             line = row.mark + (old[row.old] if row.mark == "-" else new[row.new])
             lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(lines)
+
+
+def _without_hidden_context(hunk: list[Row], new: list[str]) -> list[Row]:
+    """A private key's placeholders are not what the file holds, so git would not find them."""
+    changed = [index for index, row in enumerate(hunk) if row.mark != " "]
+    hidden = [index for index, row in enumerate(hunk) if row.mark == " " and PLACEHOLDER.search(new[row.new])]
+    start = max((index + 1 for index in hidden if index < changed[0]), default=0)
+    end = min((index for index in hidden if index > changed[-1]), default=len(hunk))
+    return hunk[start:end]
 
 
 def _range(start: int, length: int) -> str:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.text import count
+from deepagent_platform.util.text import count
 from deepagent_platform.workspace.diff import matching_lines
 
 _MARK = "\ufeff"

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.text import one_line
+from deepagent_platform.util.text import one_line
 
 _SECONDS = 120
 # A git hook sets these for its own repository, which need not be the one that is asked about.

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from deepagent_platform.threads import raise_if_abandoned
+from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.git import ignored_below, repository_of
 from deepagent_platform.workspace.guard import STORE_FOLDER, Guard
 

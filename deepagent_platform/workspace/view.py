@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
-from deepagent_platform.config.registry import Registry
+from deepagent_platform.config.registry import CurrentRegistry
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import FileRead, FileWritten
 from deepagent_platform.store.journal import Journal
-from deepagent_platform.text import digest
-from deepagent_platform.threads import Threads
+from deepagent_platform.util.text import digest
+from deepagent_platform.util.threads import Threads
 from deepagent_platform.workspace import edits
 from deepagent_platform.workspace.disk import MAX_FILE_BYTES, decode, read_disk, write_disk
 from deepagent_platform.workspace.guard import Denied, Guard
@@ -40,7 +39,7 @@ def _editable_text(data: bytes, path: str) -> str:
 
 
 class Workspace:
-    def __init__(self, root: Path | str, registry: Callable[[], Registry], journal: Journal | None = None) -> None:
+    def __init__(self, root: Path | str, registry: CurrentRegistry, journal: Journal | None = None) -> None:
         self.root = os.path.realpath(root)
         self._registry, self._journal = registry, journal
         self._written = journal.state.files if journal else {}

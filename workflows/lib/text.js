@@ -2,20 +2,27 @@
 
 /** The size of a text in UTF-8, which is what `room` counts. */
 export function bytes(text) {
-  if (!/[^\x00-\x7f]/.test(text)) return text.length;
+  if (!/[\x80-\uffff]/.test(text)) return text.length;
+  // QuickJS has no TextEncoder. This gives one character for each byte.
   return unescape(encodeURIComponent(text.toWellFormed())).length;
 }
 
 /** [start, end] ranges that cover a text, each of at most `size` bytes, cut at line ends where there are any. */
 export function ranges(text, size) {
   const found = [];
-  for (let start = 0; start < text.length; ) {
+  let start = 0;
+  while (start < text.length) {
     let end = Math.min(text.length, start + size);
-    for (let used; (used = bytes(text.slice(start, end))) > size; ) end = start + Math.floor(((end - start) * size) / used);
+    let used = bytes(text.slice(start, end));
+    while (used > size) {
+      end = start + Math.floor(((end - start) * size) / used);
+      used = bytes(text.slice(start, end));
+    }
     if (end < text.length) {
-      const line = text.slice(start, end).lastIndexOf("\n") + 1;
-      if (line > (end - start) / 2) end = start + line;
-      else if (/[\udc00-\udfff]/.test(text[end])) end--;
+      const afterLastLine = text.slice(start, end).lastIndexOf("\n") + 1;
+      const splitsAPair = /[\udc00-\udfff]/.test(text[end]);
+      if (afterLastLine > (end - start) / 2) end = start + afterLastLine;
+      else if (splitsAPair) end--;
     }
     found.push([start, end]);
     start = end;

@@ -2,37 +2,73 @@
 import { incomplete, readItems, room } from "deepagent";
 import { bytes, inline, list, quoted, slices } from "./text.js";
 
+const BYTES_AROUND_AN_INPUT = 400;
+const SUMMARIZE =
+  "Summarize these notes in a few sentences, the most important findings first, each with its source. " +
+  "They are to answer this";
+const CONDENSE = "Condense these notes to at most a quarter, keeping every source, number and fact that bears on this";
+
+/** An error that is the caller's: the command exits 2. */
 export const badInput = (message) => Object.assign(new Error(message), { code: "usage" });
 
 /** A schema for an object in which every property is required. */
-export const shape = (properties) => ({ type: "object", properties, required: Object.keys(properties), additionalProperties: false });
+export const shape = (properties) => ({
+  type: "object",
+  properties,
+  required: Object.keys(properties),
+  additionalProperties: false,
+});
 
-/**
- * The subagent that was asked for, else the usual one, else general-purpose. `room` is the bytes of input that fit
- * beside `instructions`, `ask` gives it a task, and `answer` one whose result is a short text.
- */
+/** The subagent that was asked for, else the usual one, else general-purpose. */
+async function nameFor(chosen, usual) {
+  if (chosen) return chosen;
+  const hasUsual = (await subagents()).some((agent) => agent.name === usual);
+  return hasUsual ? usual : "general-purpose";
+}
+
+/** A subagent, ready for tasks that each carry `instructions`. */
 export async function role(chosen, usual, ...instructions) {
-  const name = chosen ?? ((await subagents()).some((agent) => agent.name === usual) ? usual : "general-purpose");
+  const name = await nameFor(chosen, usual);
   const { bytes: total, small, concurrency } = await room({ subagent: name });
-  const left = total - bytes(instructions.join("")) - 400;
+  const left = total - bytes(instructions.join("")) - BYTES_AROUND_AN_INPUT;
   if (left < 200) throw badInput(`the instructions leave no room for input in the context of ${name}'s model`);
-  const ask = (label, description, responseSchema) => task({ subagentType: name, label, description, responseSchema });
-  // A small model rambles unless its grammar ends the text.
-  const text = (maxLength = 300) => (small ? { type: "string", maxLength } : { type: "string" });
-  const listOf = (items, maxItems = 3) => (small ? { type: "array", items, maxItems } : { type: "array", items });
-  // ...and leaves a list empty unless it has first said what it sees.
-  const findingsAs = (name) => shape({ ...(small && { answer: text(300) }), [name]: listOf(text(200)) });
-  const answer = async (label, description, most = 400) => {
+
+  /** Gives it a task. */
+  function ask(label, description, responseSchema) {
+    return task({ subagentType: name, label, description, responseSchema });
+  }
+
+  /** The schema of a text. A small model rambles unless its grammar ends it. */
+  function text(maxLength = 300) {
+    return small ? { type: "string", maxLength } : { type: "string" };
+  }
+
+  /** The schema of a list, which is short for a small model. */
+  function listOf(items, maxItems = 3) {
+    return small ? { type: "array", items, maxItems } : { type: "array", items };
+  }
+
+  /** The schema of a list of findings under `key`. A small model leaves it empty unless it first says what it sees. */
+  function findingsAs(key) {
+    const findings = { [key]: listOf(text(200)) };
+    return shape(small ? { answer: text(300), ...findings } : findings);
+  }
+
+  /** Gives it a task whose result is a short text. */
+  async function answer(label, description, most = 400) {
     if (!small) return ask(label, description);
-    const { answer } = await ask(label, description, shape({ answer: { ...text(most), minLength: 1 } }));
-    return answer.length < most ? answer : `${answer} [cut]`;
-  };
+    const result = await ask(label, description, shape({ answer: { ...text(most), minLength: 1 } }));
+    return result.answer.length < most ? result.answer : `${result.answer} [cut]`;
+  }
+
+  // `room` is the bytes of input that fit beside the instructions.
   return { name, room: left, concurrency, ask, answer, text, listOf, findingsAs };
 }
 
 export async function itemsOf({ input, as }) {
   const { items, skipped, reasons } = await readItems({ source: input, as });
-  if (skipped.length) console.log(`skipped: ${skipped.map((path) => `${path} (${reasons?.[path] ?? "binary"})`).join(", ")}`);
+  const named = skipped.map((path) => `${path} (${reasons?.[path] ?? "binary"})`);
+  if (named.length) console.log(`skipped: ${named.join(", ")}`);
   return items;
 }
 
@@ -41,7 +77,8 @@ export const textOf = async (item) => item.text ?? (await tools.readFile({ file_
 /** An item as {id, text} parts that each fit in `size` bytes. */
 export async function partsOf(item, size) {
   const texts = slices(await textOf(item), size);
-  return texts.map((text, index) => ({ id: texts.length > 1 ? `${item.id} (part ${index + 1} of ${texts.length})` : item.id, text }));
+  if (texts.length === 1) return [{ id: item.id, text: texts[0] }];
+  return texts.map((text, index) => ({ id: `${item.id} (part ${index + 1} of ${texts.length})`, text }));
 }
 
 /** An item's text, for a job that cannot be done on parts of it. */
@@ -49,6 +86,22 @@ export async function wholeOf(item, size) {
   const text = await textOf(item);
   if (bytes(text) > size) throw new Error(`it has ${bytes(text)} bytes, and only ${size} fit the model's context`);
   return text;
+}
+
+/** Notes, joined into as few texts of at most `size` bytes as they fit in. */
+function groupsOf(notes, size) {
+  const groups = [];
+  let used = Number.POSITIVE_INFINITY;
+  for (const note of notes.flatMap((note) => slices(note, size))) {
+    const needed = bytes(note) + 2;
+    if (used + needed > size) {
+      groups.push([]);
+      used = 0;
+    }
+    groups.at(-1).push(note);
+    used += needed;
+  }
+  return groups.map((group) => group.join("\n\n"));
 }
 
 /** A workflow's run: it keeps track of what could not be done, so that a partial result says so. */
@@ -62,21 +115,25 @@ export class Job {
 
   /** The results of `work` on each item, in the items' order. Those that fail are left out and noted. */
   async each(items, work) {
-    const results = new Array(items.length).fill([]);
-    const missing = [];
+    const outcomes = items.map(() => null);
     let next = 0;
     const lane = async () => {
-      for (let index; (index = next++) < items.length; ) {
+      while (next < items.length) {
+        const index = next++;
         try {
-          results[index] = [await work(items[index], index)];
+          outcomes[index] = { result: await work(items[index], index) };
         } catch (error) {
-          missing[index] = { id: items[index].id, reason: error.message };
+          outcomes[index] = { gap: { id: items[index].id, reason: error.message } };
         }
       }
     };
     await Promise.all(Array.from({ length: Math.min(this.width, items.length) }, lane));
-    this.missing = this.missing.concat(missing.filter(Boolean));
-    return results.flat();
+    const results = [];
+    for (const { result, gap } of outcomes) {
+      if (gap) this.missing.push(gap);
+      else results.push(result);
+    }
+    return results;
   }
 
   /** `each`, over the parts of every item. */
@@ -87,19 +144,17 @@ export class Job {
   /** Merges notes into one answer, in as many levels as the model's context needs. */
   async merge(notes, agent, question) {
     for (let level = 1; notes.length; level++) {
-      const groups = [];
-      for (const note of notes.flatMap((note) => slices(note, agent.room))) {
-        const size = bytes(note) + 2;
-        if (!groups.length || groups.at(-1).size + size > agent.room) groups.push({ id: `merge ${level}.${groups.length + 1}`, size: 0, notes: [] });
-        groups.at(-1).notes.push(note);
-        groups.at(-1).size += size;
-      }
+      const groups = groupsOf(notes, agent.room).map((text, index) => ({ id: `merge ${level}.${index + 1}`, text }));
       const isLast = groups.length === 1;
-      const order = isLast ? "Summarize these notes in a few sentences, the most important findings first, each with its source. They are to answer this" : "Condense these notes to at most a quarter, keeping every source, number and fact that bears on this";
+      const order = `${isLast ? SUMMARIZE : CONDENSE}: ${question}`;
       phase(`Merge ${level}`);
-      const merged = await this.each(groups, (group) => agent.answer(group.id, `${quoted(group.notes.join("\n\n"))}\n\n${order}: ${question}`, isLast ? 1200 : 600));
+      const merged = await this.each(groups, ({ id, text }) => {
+        return agent.answer(id, `${quoted(text)}\n\n${order}`, isLast ? 1200 : 600);
+      });
       if (isLast) return merged[0] ?? notes.join("\n\n");
-      if (merged.join("").length >= notes.join("").length) throw new Error(`${agent.name} does not shorten the notes, so they cannot be merged`);
+      if (merged.join("").length >= notes.join("").length) {
+        throw new Error(`${agent.name} does not shorten the notes, so they cannot be merged`);
+      }
       notes = merged;
     }
     return "";
@@ -107,9 +162,11 @@ export class Job {
 
   /** Marks the run as unfinished if anything is missing. */
   async close() {
+    if (!this.missing.length) return;
     this.missing.sort((a, b) => (a.id < b.id ? -1 : 1));
-    const names = this.missing.slice(0, 5).map(({ id }) => id).join(", ");
-    if (names) await incomplete({ reason: `missing from the result: ${names}${this.missing.length > 5 ? ` and ${this.missing.length - 5} more` : ""}` });
+    const named = this.missing.slice(0, 5).map(({ id }) => id);
+    const more = this.missing.length > named.length ? ` and ${this.missing.length - named.length} more` : "";
+    await incomplete({ reason: `missing from the result: ${named.join(", ")}${more}` });
   }
 
   /** The workflow's result: `data` with format=json, else `markdown`. */
@@ -124,11 +181,13 @@ export class Job {
 /** How good a text is by some criteria, from 1 to 10. The judge sees no other candidate. */
 export function score(judge, id, text, criteria) {
   const schema = shape({ reason: judge.text(200), score: { type: "integer", minimum: 1, maximum: 10 } });
-  return judge.ask(`score ${id}`, `${quoted(text)}\n\nScore this from 1 (worst) to 10 (best) by these criteria: ${criteria}`, schema);
+  const description = `${quoted(text)}\n\nScore this from 1 (worst) to 10 (best) by these criteria: ${criteria}`;
+  return judge.ask(`score ${id}`, description, schema);
 }
 
 /** Whether an independent verifier confirms a claim. It sees the claim and the evidence, and nobody's reasoning. */
 export function verify(verifier, id, claim, evidence) {
   const schema = shape({ reason: verifier.text(250), confirmed: { type: "boolean" } });
-  return verifier.ask(`verify ${id}`, `${id}:\n${quoted(evidence)}\n\nClaim: ${claim}\n\nIs this claim true? Explain in one sentence.`, schema);
+  const description = `${id}:\n${quoted(evidence)}\n\nClaim: ${claim}\n\nIs this claim true? Explain in one sentence.`;
+  return verifier.ask(`verify ${id}`, description, schema);
 }

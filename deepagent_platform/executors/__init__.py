@@ -1,0 +1,1 @@
+"""Where the model and tool calls of tasks run."""

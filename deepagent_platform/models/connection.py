@@ -1,0 +1,90 @@
+"""One model of the gateway: its providers, and one request to it from entries to a priced reply."""
+
+import asyncio
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from deepagent_platform.events import Notice, Replied, TextStreamed, Usage
+from deepagent_platform.models.catalog import ModelEntry
+from deepagent_platform.models.failures import ProviderError
+from deepagent_platform.models.interface import Scope
+from deepagent_platform.models.providers import connect
+from deepagent_platform.models.providers.base import Provider
+from deepagent_platform.models.providers.history import History
+from deepagent_platform.models.providers.ollama import dropped_input
+from deepagent_platform.models.replies import WithoutThoughts, to_reply
+from deepagent_platform.models.request import Request, fixed_bytes
+from deepagent_platform.models.throttle import Throttle
+from deepagent_platform.store.conversation import BYTES_PER_TOKEN, size_of
+from deepagent_platform.util.slots import Slots
+from deepagent_platform.util.threads import in_thread
+from deepagent_platform.util.tracing import is_traced
+
+# These speak Anthropic's protocol too, and want their thinking back whatever has changed.
+_UNBOUND_THINKING = re.compile("deepseek|kimi|glm|minimax|qwen", re.IGNORECASE)
+
+
+class ModelConnection:
+    def __init__(self, key: str, model: ModelEntry, throttle: Throttle) -> None:
+        self.key, self.model, self.throttle = key, model, throttle
+        self.label = model.profile.label
+        self.terms = model.profile.terms
+        self.successes = 0
+        self.probing = Slots(1)
+        is_claude = "claude" in model.name or (
+            model.provider == "anthropic" and not _UNBOUND_THINKING.search(model.name)
+        )
+        self._history = History(self.label, model.address, binds_thinking=is_claude)
+        self._providers: dict[asyncio.AbstractEventLoop, Provider] = {}
+        self._connecting = Slots(1)
+        self._runner: Any = None
+        self._has_terms = False
+
+    @property
+    def is_open(self) -> bool:
+        return asyncio.get_running_loop() in self._providers
+
+    async def open(self, scope: Scope) -> None:
+        """Connect on this event loop. Raises RunStopped where a key, a package or the weights are missing."""
+        loop = asyncio.get_running_loop()
+        async with self._connecting:
+            if self.is_open or self.key in scope.health.down:
+                return
+            if self.model.provider == "local" and self._runner is None:
+                from deepagent_platform.models.providers import weights
+
+                def tell(text: str) -> None:
+                    loop.call_soon_threadsafe(scope.emit, Notice(text))
+
+                self._runner = await in_thread(weights.load, self.model.name, scope.registry.root, tell)
+            provider = self._providers[loop] = connect.connect(self.model, self._runner)
+            if not self._has_terms:
+                self.terms, self._has_terms = provider.terms(self.terms), True
+
+    def detach(self) -> Provider | None:
+        """Give up this event loop's provider, for the caller to close."""
+        return self._providers.pop(asyncio.get_running_loop(), None)
+
+    async def send(self, request: Request, cap: int | None, scope: Scope) -> tuple[Replied, ProviderError | None]:
+        """The reply, and the reason why it is of no use, if there is one."""
+        provider = self._providers[asyncio.get_running_loop()]
+        must_call = request.must_call and bool(request.tools) and self.model.profile.can_be_forced
+        sent = replace(request, entries=self._history.entries(request), must_call=must_call)
+        on_text = WithoutThoughts(lambda text: scope.emit(TextStreamed(text))).add if request.stream else None
+        if provider.span_name and is_traced():
+            from deepagent_platform.models.providers.traced import complete_traced
+
+            completion = await complete_traced(provider, self.model, sent, cap, on_text)
+        else:
+            completion = await provider.complete(sent, cap, on_text)
+        problem = dropped_input(self.model, sent, completion)
+        reply = to_reply(completion, request.agent, self.label)
+        reply.native = self._history.stamp(completion.native, request)
+        if not reply.usage.input:
+            # A server that reports no usage must not slip past the budgets.
+            fixed = fixed_bytes(request.system, request.tools) // BYTES_PER_TOKEN
+            reply.usage = Usage(fixed + sum(map(size_of, request.entries)), reply.usage.output or size_of(reply))
+        reply.cost = self.model.cost(reply.usage, completion.billing)
+        return reply, problem

@@ -1,0 +1,101 @@
+"""OpenAI's Responses protocol. Its newer models take tools only over this one."""
+
+from collections.abc import AsyncIterator
+from typing import ClassVar
+
+from deepagent_platform.events import Entry, Said, ToolFinished, Usage
+from deepagent_platform.models.prices import billing_of
+from deepagent_platform.models.providers.base import (
+    BrokenReply,
+    Completion,
+    Json,
+    OnText,
+    extras,
+    extras_of,
+    tool_call,
+    with_calls,
+)
+from deepagent_platform.models.providers.openai_sdk import OpenAIProvider, tokens_of
+from deepagent_platform.models.request import Request
+from deepagent_platform.util.text import to_json
+
+
+def _message(role: str, text: str) -> Json:
+    return {"type": "message", "role": role, "content": text}
+
+
+def _items(entry: Entry) -> list[Json]:
+    if isinstance(entry, Said):
+        return [_message("user", entry.text)]
+    if isinstance(entry, ToolFinished):
+        return [{"type": "function_call_output", "call_id": entry.call, "output": entry.output}]
+    calls = [
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": to_json(call.args)}
+        for call in entry.calls
+    ]
+    items = with_calls(extras_of(entry.native).get("output", ()), "function_call", calls)
+    # Reasoning is refused without the item that followed it.
+    while items and items[-1]["type"] == "reasoning":
+        items.pop()
+    if entry.text and not any(item["type"] == "message" for item in items):
+        return [_message("assistant", entry.text), *items]
+    return items
+
+
+def _to_send_back(output: list[Json]) -> list[Json] | None:
+    """The output items, where they hold more than text and calls: encrypted reasoning, or the phase of a message."""
+    reasoning = [item for item in output if item["type"] == "reasoning"]
+    if reasoning and all(item.get("encrypted_content") for item in reasoning):
+        return output
+    if any(item.get("phase") for item in output):
+        # Nothing is stored at the provider, so an id would refer to reasoning that it no longer has.
+        return [{key: item[key] for key in item if key != "id"} for item in output if item not in reasoning]
+    return None
+
+
+class Responses(OpenAIProvider):
+    path: ClassVar[str] = "/responses"
+    cap_key = "max_output_tokens"
+
+    def body(self, request: Request, *, stream: bool) -> Json:
+        items = [_message("system", request.system)] if request.system else []
+        items += [item for entry in request.entries for item in _items(entry)]
+        # Strict mode is the default here, and rejects many ordinary schemas.
+        functions = [{"type": "function", **tool["function"], "strict": False} for tool in request.tools]
+        body = {"input": items, "tools": functions, "store": False, "stream": stream}
+        return body | {"tool_choice": "required"} if request.must_call else body
+
+    def usage(self, body: Json) -> tuple[Usage, Json]:
+        searches = sum(item.get("type") == "web_search_call" for item in body.get("output") or ())
+        return tokens_of(body.get("usage"), "input", "output"), billing_of(body) | {"web_searches": searches}
+
+    def completion(self, body: Json) -> Completion:
+        output = body["output"]
+        calls = [item for item in output if item["type"] == "function_call"]
+        messages = [item for item in output if item["type"] == "message"]
+        if not calls:
+            # Commentary is about work to come, and no answer.
+            messages = [item for item in messages if item.get("phase") != "commentary"]
+        parts = [part for item in messages for part in item["content"]]
+        finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+        if any(part["type"] == "refusal" for part in parts):
+            finish = "refusal"
+        elif self.usage(body)[0].output == self.params.get("max_output_tokens"):
+            finish = "max_output_tokens"  # llama.cpp calls a reply that it cut off "completed"
+        native = _to_send_back(output)
+        return Completion(
+            text="".join(part.get("text") or part.get("refusal") or "" for part in parts),
+            calls=[tool_call(item["call_id"], item["name"], item["arguments"]) for item in calls],
+            finish=finish,
+            native=extras(output=native) if native else None,
+        )
+
+    async def assemble(self, chunks: AsyncIterator[Json], on_text: OnText) -> Json:
+        async for chunk in chunks:
+            if chunk["type"] == "response.output_text.delta":
+                await on_text(chunk["delta"])
+            elif chunk["type"] in ("response.completed", "response.incomplete", "response.failed"):
+                return dict(chunk["response"])
+            elif chunk["type"] == "error":
+                return {"error": chunk}
+        raise BrokenReply("the stream ended before the reply did")

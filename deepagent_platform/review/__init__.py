@@ -1,0 +1,1 @@
+"""Code review: what is looked at, and how findings are reported."""

@@ -1,0 +1,1 @@
+"""What a team's runs share, and one run's session."""

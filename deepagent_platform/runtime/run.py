@@ -1,0 +1,108 @@
+"""Puts one run together from its parts. Each part is given only what it needs."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from deepagent_platform.agents.builder import AgentBuilder
+from deepagent_platform.agents.capabilities.base import Capability
+from deepagent_platform.agents.client import ModelClient
+from deepagent_platform.agents.setup import AgentSetup
+from deepagent_platform.config.registry import CurrentRegistry
+from deepagent_platform.errors import require
+from deepagent_platform.interpreter.process import Process
+from deepagent_platform.models.budget import Budget
+from deepagent_platform.models.interface import ModelHealth
+from deepagent_platform.models.quote import Amount
+from deepagent_platform.runtime.options import RunOptions
+from deepagent_platform.runtime.shared import Runtime
+from deepagent_platform.scripts.api import ScriptApi
+from deepagent_platform.scripts.capabilities import evaluation, saved_workflows
+from deepagent_platform.scripts.history import Scripts
+from deepagent_platform.store.journal import Journal
+from deepagent_platform.tasks.cache import TaskCache
+from deepagent_platform.tasks.delegation import Delegation
+from deepagent_platform.tasks.dispatch import Dispatcher
+from deepagent_platform.tools.approvals import Approvals
+from deepagent_platform.tools.base import Tool
+from deepagent_platform.tools.calls import ToolCalls
+from deepagent_platform.tools.files import FileTools
+from deepagent_platform.tools.toolbox import Toolbox
+from deepagent_platform.util.timing import StopSignal
+from deepagent_platform.workspace.view import Workspace
+
+
+class Run:
+    """The parts of an open run, for its session to drive. None of them knows this object."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        registry: CurrentRegistry,
+        options: RunOptions,
+        process: Process | None = None,
+    ) -> None:
+        self.journal, self.registry = journal, registry
+        self._to_close = ExitStack()
+        start, totals = journal.state.start, journal.state.totals
+        self.stop: StopSignal = StopSignal(lambda: journal.failure or self.budget.exhausted())
+        self.budget = Budget(lambda: registry().config.limits, Amount(totals.tokens, totals.cost), self.stop)
+        self.health = ModelHealth()
+        self.workspace = Workspace(start.workspace, registry, journal)
+        self.approvals = Approvals(registry, self.stop, options.get("approver"), options.get("allow", ()))
+        file_tools = FileTools(self.workspace).by_name
+        self.calls = ToolCalls(journal, registry, self.approvals, self.stop, file_tools)
+
+        self.lead_builder = AgentBuilder(
+            journal=journal,
+            workspace=self.workspace,
+            models=ModelClient(runtime.wrap_models(runtime.local.gateway), self.budget, self.health, journal.emit),
+            toolbox=Toolbox(file_tools, runtime.local.tools, journal.emit),
+            calls=self.calls,
+        )
+        self.task_builder = self._on_workers(runtime) if registry().temporal() else self.lead_builder
+        self.dispatcher = Dispatcher(
+            journal=journal,
+            registry=registry,
+            builder=self.task_builder,
+            approvals=self.approvals,
+            stop=self.stop,
+            cache=TaskCache(journal, self.calls, uses_earlier_runs=start.options.get("cache", False)),
+            team_slots=runtime.task_slots,
+            retry_failed=options.get("retry_failed", False),
+        )
+        self.script_api = ScriptApi(journal, registry, self.workspace, self.lead_builder.toolbox, self.dispatcher)
+        self.scripts = Scripts(self.script_api, self.calls, process)
+
+    def _on_workers(self, runtime: Runtime) -> AgentBuilder:
+        require("temporalio", "temporal")
+        from deepagent_platform.executors.temporal.executor import TemporalExecutor
+
+        workers = TemporalExecutor(self.journal, self.registry, self.stop)
+        self._to_close.callback(workers.close)
+        local = self.lead_builder
+        return replace(
+            local,
+            models=replace(local.models, models=runtime.wrap_models(workers)),
+            toolbox=replace(local.toolbox, own_tools=workers),
+        )
+
+    async def lead_setup(self) -> AgentSetup:
+        registry = self.registry()
+
+        def leading(listed: list[Tool]) -> list[Capability]:
+            capabilities = []
+            if registry.config.interpreter:
+                capabilities.append(evaluation(self.scripts, registry, listed))
+            if registry.scripts_delegate:
+                capabilities.append(saved_workflows(self.scripts, registry))
+            if registry.subagents:
+                capabilities.append(Delegation(self.dispatcher))
+            return capabilities
+
+        return await self.lead_builder.setup(registry, registry.lead, leading)
+
+    def close(self) -> None:
+        self.scripts.close()
+        self.dispatcher.forget_setups()
+        self._to_close.close()

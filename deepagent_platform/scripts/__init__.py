@@ -1,0 +1,1 @@
+"""Runs and replays scripts, and serves what they call."""

@@ -1,0 +1,1 @@
+"""The one path of a task, and the cache."""

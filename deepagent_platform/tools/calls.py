@@ -1,0 +1,104 @@
+"""The one path of a tool call, whether a model or a script makes it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from deepagent_platform.config.registry import CurrentRegistry
+from deepagent_platform.errors import ToolError
+from deepagent_platform.events import Effect, Read, ToolFinished, ToolStarted
+from deepagent_platform.store.journal import Journal
+from deepagent_platform.tools.approvals import Approvals
+from deepagent_platform.tools.base import Args, Caller, Tool
+from deepagent_platform.tools.running import run_tool
+from deepagent_platform.util.text import digest
+from deepagent_platform.util.timing import StopSignal
+from deepagent_platform.util.tracing import span
+
+_IN_DOUBT = "the run was cut off during this call, so it may or may not have happened; check before you repeat it"
+
+
+class ResultSpace:
+    """The bytes that the results of one reply's calls may take, each and together."""
+
+    def __init__(self, each: int, together: int, calls: int) -> None:
+        self._each, self._together, self._open = each, together, calls
+        self._left = together
+        # Half is kept back in equal shares, so that the last results to come are not left with nothing.
+        self._share = together // (2 * calls)
+
+    def fit(self, output: str) -> str:
+        self._open -= 1
+        room = min(self._each, self._left - self._open * self._share)
+        data = output.encode()
+        self._left -= min(room, len(data))
+        if len(data) <= room:
+            return output
+        advice = "ask for less at a time"
+        if room < self._each:
+            advice = f"the results of one reply may take {self._together:,} bytes together, so make fewer calls at once"
+        # The end stays, because that is where a page says how to read on, and a script what failed.
+        tail = min(1500, room // 4)
+        head, end = data[: room - tail], data[len(data) - tail :]
+        gap = f"\n[{len(data) - room:,} bytes cut; {advice}]\n"
+        return head.decode(errors="ignore") + gap + end.decode(errors="ignore")
+
+
+@dataclass(frozen=True)
+class ToolCalls:
+    journal: Journal
+    registry: CurrentRegistry
+    approvals: Approvals
+    stop: StopSignal
+    file_tools: dict[str, Tool]
+
+    async def call(self, tool: Tool, args: Any, caller: Caller, space: ResultSpace | None = None) -> ToolFinished:
+        """Check, approve, run and record a call. A model's result is cut to fit `space`."""
+        effect = tool.effect
+        if effect == "write" and self.registry().config.workspace.write:
+            effect = "external"
+        read = None
+        try:
+            args = tool.checked(args)
+            if caller.call not in self.journal.state.conversations[caller.agent].started:
+                await self._start(tool, args, caller, effect)
+            elif effect == "external" and not tool.reattaches:
+                raise ToolError(_IN_DOUBT)
+            output, ok = await span(tool.name, args, lambda: self.output_of(tool, args, caller))
+            if effect == "read" and not (caller.is_script and tool.name == "read_file"):
+                read = Read(tool.name, args, digest(output))
+        except ToolError as error:
+            output, ok = _failed(error, caller), False
+        if space:
+            output = space.fit(output)
+        finished = ToolFinished(caller.agent, caller.call, tool.name, output, ok=ok, effect=effect, read=read)
+        self.journal.emit(finished)
+        return finished
+
+    async def _start(self, tool: Tool, args: Args, caller: Caller, effect: Effect) -> None:
+        await self.approvals.require((tool.name,) if tool.gates is None else tool.gates, caller, tool.name, args)
+        if effect in ("external", "resumable"):
+            self.stop.check()
+            self.journal.emit(ToolStarted(caller.agent, caller.call, tool.name, args))
+            with caller.clock.paused():
+                await self.journal.commit()
+
+    async def output_of(self, tool: Tool, args: Any, caller: Caller) -> tuple[Any, bool]:
+        """What a call gives its caller, and whether it succeeded. Nothing is asked or recorded."""
+        try:
+            value = await run_tool(tool, args, caller, self.registry().config.limits.tool_seconds, self.journal.emit)
+        except ToolError as error:
+            return _failed(error, caller), False
+        return value if caller.is_script else tool.show(value, args) or "(no output)", True
+
+    async def still_hold(self, reads: Iterable[Read]) -> bool:
+        """Whether a model's looks at the workspace would all show the same now."""
+        for read in reads:
+            output, _ = await self.output_of(self.file_tools[read.tool], read.args, Caller(""))
+            if digest(output) != read.digest:
+                return False
+        return True
+
+
+def _failed(error: ToolError, caller: Caller) -> str:
+    return str(error) if caller.is_script else f"Error: {error}"

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of agents: text, threads, time and traces."""
