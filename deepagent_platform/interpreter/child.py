@@ -12,6 +12,8 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +83,20 @@ async def _serve(context: Any, channel: int) -> None:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
 
+def _cache_compiled_code(wasmtime: Any) -> None:
+    """Compiling QuickJS takes a second. Wasmtime can keep the result, but the binding has no way to ask for that."""
+    config = wasmtime.Config()
+    with suppress(wasmtime.WasmtimeError):  # there is no cache folder to write to
+        config.cache = str(Path(__file__).parent / "wasmtime.toml")
+        wasmtime.Engine = partial(wasmtime.Engine, config)
+
+
 def main(channel: int, parent: int) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     import quickjs_rs
     import wasmtime
 
+    _cache_compiled_code(wasmtime)
     context = quickjs_rs.Runtime(memory_limit=None).new_context(timeout=1e9)
     context.eval((Path(__file__).parent / "runtime.js").read_text())
     try:

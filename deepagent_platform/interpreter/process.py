@@ -12,6 +12,7 @@ class Process:
         child = os.path.join(os.path.dirname(__file__), "child.py")
         # No key reaches it. One compiler thread leaves the other cores to the parent's imports.
         env = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TZ": "UTC", "RAYON_NUM_THREADS": "1"}
+        env |= {name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ}
         with theirs:
             self._popen = subprocess.Popen(
                 [sys.executable, "-P", "-S", child, str(theirs.fileno()), str(os.getpid())],
