@@ -103,6 +103,8 @@ class RunFinished(Event):
     """Files that the result rests on, and that had changed when the run was resumed."""
     refused_prompt: bool = False
     """The prompt got no reply, so it leaves the conversation if another follows instead of a resume."""
+    code: str = ""
+    """Why the lead failed, if it did, in the codes of a failed task."""
 
 
 class Said(Event):

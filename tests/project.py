@@ -38,6 +38,8 @@ def forget_provider_settings():
 def model_entry(url, protocol="chat"):
     if protocol == "anthropic":
         return {"model": "anthropic:scripted", "base_url": url}
+    if protocol == "gemini":
+        return {"model": "google_genai:gemini-flash-latest", "base_url": url}
     return {"model": "openai:scripted", "base_url": f"{url}/v1", "api": protocol}
 
 

@@ -1,18 +1,28 @@
-"""A scripted model server on loopback, for tests and benchmarks. It speaks all three wire protocols.
+"""A scripted model server on loopback, for tests and benchmarks. It speaks our three wire protocols and Gemini's.
 
-Like the real providers, it refuses a conversation in which a tool call lacks its result or an id is used twice.
+It refuses what the real providers refuse: see `strict`.
 """
 
 import asyncio
 import inspect
 import itertools
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests import strict
+
 _ids = itertools.count()
+_PROTOCOLS = {
+    "completions": "chat",
+    "responses": "responses",
+    "messages": "anthropic",
+    "generateContent": "gemini",
+    "streamGenerateContent": "gemini",
+}
 
 
 @dataclass
@@ -21,6 +31,7 @@ class Reply:
     calls: list = field(default_factory=list)
     """(name, arguments) or (name, arguments, id)."""
     stop: str = "done"
+    """done, truncated or refused; anything else goes out as the provider's own word."""
     usage: tuple | None = (100, 10, 0)
     """Input, output and cached tokens."""
     thinks: bool = False
@@ -48,10 +59,15 @@ class Request:
 
     def __init__(self, path, headers, raw):
         self.headers, self.size, self.body = headers, len(raw), json.loads(raw)
-        self.protocol = {"completions": "chat", "responses": "responses", "messages": "anthropic"}[path.split("/")[-1]]
+        self.protocol = _PROTOCOLS[re.split("[/:]", path)[-1]]
+        self.is_streamed = bool(self.body.get("stream")) or "stream" in path
         self.turns = list(getattr(self, f"_{self.protocol}")())
-        functions = [tool.get("function", tool) for tool in self.body.get("tools", ())]
-        self.tools = {tool["name"]: tool.get("parameters") or tool.get("input_schema") for tool in functions}
+        tools = self.body.get("tools", ())
+        functions = [
+            each for tool in tools for each in tool.get("functionDeclarations") or [tool.get("function", tool)]
+        ]
+        keys = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+        self.tools = {tool["name"]: next(filter(None, map(tool.get, keys)), None) for tool in functions}
         self.system = "".join(text for role, text, _ in self.turns if role == "system")
         self.said = [text for role, text, _ in self.turns if role == "user"]
         self.results = [text for role, text, _ in self.turns if role == "tool"]
@@ -104,27 +120,26 @@ class Request:
                     for block in blocks
                 )
 
-    def fault(self):
-        if any("type" not in item for item in self.body.get("input", ())):
-            return "an item has no type, which llama.cpp refuses"
-        waiting, seen = [], set()
-        for index, (role, _, ids) in enumerate([*self.turns, ("user", "", [])]):
-            if role == "tool":
-                if ids[0] not in waiting:
-                    return "a tool result answers no call"
-                waiting.remove(ids[0])
-            elif waiting or (role == "system" and index):
-                return "a tool call has no result, or a system message is not first"
-            elif "" in ids or len(seen.union(ids)) != len(seen) + len(ids):
-                return "a call id is empty or used twice"
-            else:
-                waiting = list(ids)
-                seen.update(ids)
-        return None
+    def _gemini(self):
+        if "systemInstruction" in self.body:
+            yield "system", _text(self.body["systemInstruction"]["parts"]), []
+        made, answered = itertools.count(), itertools.count()
+        for content in self.body["contents"]:
+            parts = content["parts"]
+            if content["role"] == "model":
+                said = [part for part in parts if not part.get("thought")]
+                yield "assistant", _text(said), [str(next(made)) for part in parts if "functionCall" in part]
+                continue
+            for part in parts:
+                if response := part.get("functionResponse"):
+                    output = response["response"].get("output", response["response"])
+                    yield "tool", _json_text(output), [str(next(answered))]
+                else:
+                    yield "user", part["text"], []
 
 
 def _calls(reply):
-    return [(made[2] if len(made) > 2 else f"id{next(_ids)}", made[0], made[1]) for made in reply.calls]
+    return [(made[2] if len(made) > 2 else f"id{next(_ids):07}", made[0], made[1]) for made in reply.calls]
 
 
 def _json_text(arguments):
@@ -135,12 +150,14 @@ def _halves(text):
     return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
 
 
-def _chat(reply):
+def _chat(reply, request):
     calls = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": _json_text(args)}}
         for id_, name, args in _calls(reply)
     ]
-    finish = {"done": "tool_calls" if calls else "stop", "truncated": "length", "refused": "content_filter"}[reply.stop]
+    finish = {"done": "tool_calls" if calls else "stop", "truncated": "length", "refused": "content_filter"}.get(
+        reply.stop, reply.stop
+    )
     usage = reply.usage and {
         "prompt_tokens": reply.usage[0],
         "completion_tokens": reply.usage[1],
@@ -158,7 +175,8 @@ def _chat(reply):
     }
 
     def chunks():
-        deltas = [{"content": piece} for piece in _halves(reply.text)]
+        deltas = [{"reasoning_content": "sealed"}] * reply.thinks
+        deltas += [{"content": piece} for piece in _halves(reply.text)]
         for made in calls:  # all at index 0, as local servers send them
             deltas.append(
                 {"tool_calls": [{"index": 0, "id": made["id"], "function": {"name": made["function"]["name"]}}]}
@@ -174,20 +192,24 @@ def _chat(reply):
     return body, chunks()
 
 
-def _responses(reply):
+def _responses(reply, request):
     part = (
         {"type": "refusal", "refusal": "no"} if reply.stop == "refused" else {"type": "output_text", "text": reply.text}
     )
-    output = [{"type": "reasoning", "encrypted_content": "sealed", "summary": []}] * reply.thinks
-    output.append({"type": "message", "role": "assistant", "content": [part]})
+    sealed = f"sealed for {request.body['model']}"
+    output = [{"type": "reasoning", "id": "rs_1", "encrypted_content": sealed, "summary": []}] * reply.thinks
+    if reply.text or not reply.thinks:
+        output.append({"type": "message", "id": "msg_1", "role": "assistant", "content": [part]})
     output += [
         {"type": "function_call", "call_id": id_, "name": name, "arguments": _json_text(args)}
         for id_, name, args in _calls(reply)
     ]
     read, written, cached = reply.usage or (0, 0, 0)
     body = {
-        "status": "incomplete" if reply.stop == "truncated" else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if reply.stop == "truncated" else None,
+        "status": "completed" if reply.stop in ("done", "refused") else "incomplete",
+        "incomplete_details": None
+        if reply.stop in ("done", "refused")
+        else {"reason": reply.stop.replace("truncated", "max_output_tokens")},
         "output": output,
         "usage": {"input_tokens": read, "output_tokens": written, "input_tokens_details": {"cached_tokens": cached}},
     }
@@ -195,13 +217,18 @@ def _responses(reply):
     return body, [*deltas, {"type": f"response.{body['status']}", "response": body}]
 
 
-def _anthropic(reply):
-    blocks = [{"type": "thinking", "thinking": "", "signature": "sealed"}] * reply.thinks
-    blocks += [{"type": "text", "text": reply.text}] * bool(reply.text)
+def _anthropic(reply, request):
+    blocks = []
+    if reply.thinks:
+        blocks.append(
+            {"type": "thinking", "thinking": "", "signature": strict.seal(request.body, request.body["messages"])}
+        )
+    # Claude does send an empty text block between its thinking and its calls.
+    blocks += [{"type": "text", "text": reply.text}] * bool(reply.text or (reply.thinks and reply.calls))
     blocks += [{"type": "tool_use", "id": id_, "name": name, "input": args} for id_, name, args in _calls(reply)]
-    stop = {"done": "tool_use" if reply.calls else "end_turn", "truncated": "max_tokens", "refused": "refusal"}[
-        reply.stop
-    ]
+    stop = {"done": "tool_use" if reply.calls else "end_turn", "truncated": "max_tokens", "refused": "refusal"}.get(
+        reply.stop, reply.stop
+    )
     read, written, cached = reply.usage or (0, 0, 0)
     usage = {"input_tokens": read - cached, "output_tokens": written, "cache_read_input_tokens": cached}
     body = {
@@ -218,6 +245,11 @@ def _anthropic(reply):
         yield {"type": "message_start", "message": {"usage": usage | {"output_tokens": 1}}}
         for index, block in enumerate(blocks):
             is_text = block["type"] == "text"
+            if block["type"] == "thinking":
+                yield {"type": "content_block_start", "index": index, "content_block": block | {"signature": ""}}
+                delta = {"type": "signature_delta", "signature": block["signature"]}
+                yield {"type": "content_block_delta", "index": index, "delta": delta}
+                continue
             yield {
                 "type": "content_block_start",
                 "index": index,
@@ -233,6 +265,21 @@ def _anthropic(reply):
         yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": written}}
 
     return body, chunks()
+
+
+def _gemini(reply, request):
+    parts = [{"text": "Let me see.", "thought": True}] * reply.thinks + [{"text": reply.text}] * bool(reply.text)
+    for index, (_, name, args) in enumerate(_calls(reply)):
+        parts.append(
+            {"functionCall": {"name": name, "args": args}} | ({} if index else {"thoughtSignature": "c2VhbGVk"})
+        )
+    finish = {"done": "STOP", "truncated": "MAX_TOKENS", "refused": "SAFETY"}.get(reply.stop, reply.stop)
+    read, written, _ = reply.usage or (0, 0, 0)
+    body = {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}],
+        "usageMetadata": {"promptTokenCount": read, "candidatesTokenCount": written, "totalTokenCount": read + written},
+    }
+    return body, [body]
 
 
 def event_stream(chunks):
@@ -291,7 +338,7 @@ class Server:
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
-            assert not request.fault(), request.fault()
+            assert not (faults := [*strict.faults(request)]), faults
             reply = (self.probe_brain if is_probe else self.brain)(request)
             while inspect.isawaitable(reply):
                 reply = await reply
@@ -303,8 +350,9 @@ class Server:
         if isinstance(reply, web.StreamResponse):
             return reply
         reply = Reply(reply) if isinstance(reply, str) else reply
-        body, chunks = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[request.protocol](reply)
-        return event_stream(chunks) if request.body.get("stream") else web.json_response(body)
+        write = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}[request.protocol]
+        body, chunks = write(reply, request)
+        return event_stream(chunks) if request.is_streamed else web.json_response(body)
 
 
 async def after(seconds, reply):

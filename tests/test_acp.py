@@ -113,3 +113,34 @@ def test_an_editor_can_cancel_sees_reloads_and_hears_of_a_broken_config(project,
 
     assert edit(project, work)[0].text() == "quick"
     assert "fresh: Brand new" in server.lead[-1].said[-2]
+
+
+@pytest.mark.slow
+def test_a_cut_or_refused_reply_is_a_stop_reason_and_a_broken_server_is_left_out(project, server):
+    server.brain = lambda request: Reply("Words.", stop=request.last.split()[-1])
+    servers = [
+        schema.McpServerStdio(name="broken", command="no-such-program", args=[], env=[]),
+        schema.McpServerStdio(name="task", command="", args=[], env=[]),
+        schema.SseMcpServer(type="sse", name="old", url="http://127.0.0.1:1", headers=[]),
+    ]
+
+    async def work(agent, editor):
+        session = (await agent.new_session(cwd=str(project.root), mcp_servers=servers)).session_id
+        return [(await say(agent, session, stop)).stop_reason for stop in ("truncated", "refused", "done")]
+
+    editor, reasons = edit(project, work)
+    assert reasons == ["max_tokens", "refusal", "end_turn"]
+    assert [editor.text("agent_thought_chunk").count(f'"{name}"') for name in ("broken", "old")] == [1, 1]
+
+
+@pytest.mark.slow
+def test_python_tools_see_the_projects_env_file(project, server):
+    project.write(".env", "GREETING=hello")
+    project.write("mine.py", "import os\ndef greet():\n    return os.environ['GREETING']")
+    project.configure(tools={"greet": {"python": "mine:greet"}}, agent={"tools": ["greet"]})
+    server.brain = lead(call("greet"))
+
+    async def work(agent, editor):
+        await say(agent, (await agent.new_session(cwd=str(project.root), mcp_servers=[])).session_id, "go")
+
+    assert edit(project, work)[0].text() == "hello"

@@ -27,7 +27,7 @@ def test_results_are_held_to_their_schema_and_named_files_are_inlined(project):
 
 def test_asked_for_a_workflow_the_lead_runs_a_saved_one_on_the_named_files(project):
     project.write("src/a.py", "print(1)\n")
-    answer = project.cli("run", "Run a workflow that checks each file in src for bugs and summarizes them").stdout
+    answer = project.cli("run", "Run the fan-out-and-synthesize workflow on src to find bugs").stdout
     assert "src/a.py" in answer
     assert project.json("show", "--json")["scripts"][0]["workflow"] == "fan-out-and-synthesize"
 

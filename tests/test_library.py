@@ -47,38 +47,11 @@ def test_any_langchain_model_and_any_function_plug_in(project):
     assert [message.type for message in outcome.messages] == ["human", "ai", "tool", "ai"]
 
 
-def test_other_providers_come_through_langchain(project, server):
-    seen = []
-
-    async def gemini(request):
-        seen.append(request.headers["x-goog-api-key"])
-        return web.json_response(
-            {
-                "candidates": [
-                    {"content": {"role": "model", "parts": [{"text": "hi from gemini"}]}, "finishReason": "STOP"}
-                ]
-            }
-        )
-
-    async def main():
-        app = web.Application()
-        app.router.add_post("/{path:.*}", gemini)
-        await (runner := web.AppRunner(app)).setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        project.configure(
-            models={
-                "main": {
-                    "model": "google_genai:gemini-flash-latest",
-                    "base_url": f"http://127.0.0.1:{runner.addresses[0][1]}",
-                }
-            }
-        )
-        done = await asyncio.to_thread(project.cli, "run", "hi", env={"GOOGLE_API_KEY": "usual-secret"})
-        await runner.cleanup()
-        return done.stdout
-
-    assert asyncio.run(main()) == "hi from gemini\n"
-    assert "usual-secret" not in seen
+@pytest.mark.parametrize("protocol", ["gemini"])
+def test_other_providers_come_through_langchain_without_their_usual_key(project, server, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "usual-secret")
+    assert project.team().run("hi").answer == "hi"
+    assert server.requests[0].headers["x-goog-api-key"] != "usual-secret"
 
 
 def test_a_run_that_is_not_done_raises_and_can_be_resumed(project, server):

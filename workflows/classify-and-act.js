@@ -7,6 +7,7 @@ export const meta = {
     input: { required: true, description: "A file, folder or glob; - for standard input" },
     as: { default: "auto", description: "Items are: files, lines, csv, jsonl or json" },
     labels: { type: "array", required: true, description: "The labels, each as label or label=subagent" },
+    act: { type: "boolean", default: true, description: "true to also act on each item; false to only label them" },
     action: {
       default: "Say in one or two sentences what should be done about it.",
       description: "What to do with an item",
@@ -16,24 +17,28 @@ export const meta = {
   },
 };
 
+const SHOWN_CHARACTERS = 120;
+
 const entries = args.labels.flatMap((text) => String(text).split(",")).filter((entry) => entry.trim());
 if (!entries.length) throw badInput("give at least one label, as in labels=bug,question");
 
+const classifier = await role(args.classifier, "classifier", ...entries);
 const specialists = new Map();
 for (const entry of entries) {
   const [label, subagent] = entry.split("=").map((part) => part.trim());
-  specialists.set(label, await role(subagent, "general-purpose", args.action));
+  specialists.set(label, args.act ? await role(subagent, "general-purpose", args.action) : classifier);
 }
 const labels = [...specialists.keys()];
-const classifier = await role(args.classifier, "classifier", ...labels);
 const room = Math.min(classifier.room, ...[...specialists.values()].map((agent) => agent.room));
 const job = new Job(classifier);
 
 async function classifyAndAct(item) {
-  const text = quoted(await wholeOf(item, room));
+  const whole = await wholeOf(item, room);
+  const text = quoted(whole);
   const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
   phase("Classify");
   const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
+  if (!args.act) return { id: item.id, label, start: item.text && whole.slice(0, SHOWN_CHARACTERS) };
   phase("Act");
   const result = await specialists
     .get(label)
@@ -44,7 +49,8 @@ async function classifyAndAct(item) {
 const results = await job.each(await itemsOf(args), classifyAndAct);
 const sections = labels.map((label) => {
   const own = results.filter((result) => result.label === label);
-  const lines = own.map(({ id, result }) => `${inline(id)}: ${inline(result)}`);
+  const lines = own.map(({ id, result, start }) => [id, result ?? start].filter(Boolean).map(inline).join(": "));
   return `## ${inline(label)} (${own.length})\n\n${list(lines)}`;
 });
-await job.result(args.format, { results }, sections.join("\n\n"));
+const data = results.map(({ id, label, result }) => ({ id, label, result }));
+await job.result(args.format, { results: data }, sections.join("\n\n"));

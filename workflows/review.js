@@ -128,7 +128,8 @@ async function review() {
   const names = [...reviewers.keys()];
   const { paths, base } = args;
   const { files, skipped, unreadable } = await reviewFiles({ paths, base, reviewers: names, room });
-  const cost = await estimate({ work: names.map((name) => workOf(name, files)), enforce: !args.dry_run });
+  const agents = new Set(args.verify ? [...names, verifier.name] : names);
+  const cost = await estimate({ work: [...agents].map((name) => workOf(name, files)), enforce: !args.dry_run });
   if (args.dry_run) {
     const assigned = Object.fromEntries(files.map((file) => [file.path, file.reviewers]));
     return { findings: [], skipped, plan: { files: assigned, ...cost } };

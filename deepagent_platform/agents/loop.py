@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 from deepagent_platform.agents.client import ModelClient
 from deepagent_platform.agents.instructions import instruction
-from deepagent_platform.agents.replies import MAX_CALLS, raise_unless_answer, tidy_calls
+from deepagent_platform.agents.replies import MAX_CALLS, REPEATS, raise_unless_answer, repeated_call, tidy_calls
 from deepagent_platform.agents.result import Result, WrongResult
 from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.agents.summary import summarize
+from deepagent_platform.agents.written_calls import is_a_written_call
 from deepagent_platform.errors import TaskError
 from deepagent_platform.events import LEAD, SUBMIT, Replied, Said, ToolCall, ToolFinished, Usage
 from deepagent_platform.models.interface import TooLong
@@ -53,6 +54,10 @@ class Agent:
     def next_step(self) -> Literal["model", "tools"]:
         return "tools" if self.conversation.calls else "model"
 
+    @property
+    def _tool_names(self) -> list[str]:
+        return [*self.setup.tools, SUBMIT] if self.result else [*self.setup.tools]
+
     async def run(self) -> Any:
         """Take steps until there is an answer."""
 
@@ -88,8 +93,8 @@ class Agent:
         conversation, setup = self.conversation, self.setup
         if conversation.turns >= setup.max_turns:
             raise TaskError("max_turns", f"it gave no answer in max_turns ({setup.max_turns}) model calls")
-        if conversation.dropped_calls and isinstance(conversation.entries[-1], ToolFinished):
-            self._tell(instruction("dropped_calls", most=MAX_CALLS, dropped=conversation.dropped_calls))
+        if isinstance(conversation.entries[-1], ToolFinished):
+            self._comment_on_calls()
         if self.note:
             self._tell(self.note)
             self.note = None
@@ -101,12 +106,19 @@ class Agent:
         try:
             reply = await self._send(self._request())
         except TooLong:
-            if not await self._summarize():
+            if not await self._summarize(was_refused=True):
                 raise
             reply = await self._send(self._request())
         tidy_calls(reply, conversation)
         self.journal.emit(reply)
         raise_unless_answer(reply)
+
+    def _comment_on_calls(self) -> None:
+        conversation = self.conversation
+        if conversation.turns >= REPEATS and (repeated := repeated_call(conversation.entries)):
+            self._tell(instruction("repeated_call", name=repeated[0], times=repeated[1]))
+        if conversation.dropped_calls:
+            self._tell(instruction("dropped_calls", most=MAX_CALLS, dropped=conversation.dropped_calls))
 
     def _tell(self, text: str) -> None:
         self.journal.emit(Said(self.id, text, "note"))
@@ -129,7 +141,7 @@ class Agent:
         request.id = f"{self.journal.state.step_prefix(self.id)}-{self.conversation.replies}"
         return await self.models.ask(self.setup.registry, request, self.clock)
 
-    async def _summarize(self) -> bool:
+    async def _summarize(self, *, was_refused: bool = False) -> bool:
         async def ask(system: str, text: str) -> str:
             piece = digest([system, text])
             if stored := self.conversation.summaries.get(piece):
@@ -145,7 +157,7 @@ class Agent:
                 self.journal.emit(reply)
             return reply.text
 
-        if summarized := await summarize(self.id, self.conversation, self.setup, ask):
+        if summarized := await summarize(self.id, self.conversation, self.setup, ask, was_refused=was_refused):
             self.journal.emit(summarized)
         return summarized is not None
 
@@ -205,12 +217,16 @@ class Agent:
         text = reply.text.strip()
         if reply.cause == MALFORMED_CALL:
             raise WrongResult("your tool call could not be read", "Make it again, as a real tool call with valid JSON.")
+        if is_a_written_call(text, {*self.setup.tools, SUBMIT}):
+            raise WrongResult(
+                "a tool call that is written as text is not run", instruction("written_call", tools=self._tool_names)
+            )
         if self.result:
             return self.result.from_text(text)
         # The lead's earlier words were about work to come, unless it was only reminded of its todos.
         if not text and (self.id != LEAD or self.conversation.reminded):
             text = self.conversation.last_text
-        if not text:
+        if not text or is_a_written_call(text, self.setup.tools):
             raise WrongResult("the answer is empty")
         return text
 

@@ -2,17 +2,17 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from deepagent_platform.config import result_schema
+from deepagent_platform.config import result_schema, tool_schema
 from deepagent_platform.events import SUBMIT, ToolCall
+from deepagent_platform.tools.base import TOO_DEEP, is_too_deep
 from deepagent_platform.util.text import to_json
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
-# Providers refuse these at the top of a tool's parameters.
-_NOT_AT_ROOT = {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}
 
 
 class WrongResult(Exception):
@@ -27,7 +27,7 @@ class Result:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._validator = result_schema.validator(schema)
         self._is_text = schema.get("type") == "string"
-        self._is_wrapped = schema.get("type") != "object" or not _NOT_AT_ROOT.isdisjoint(schema)
+        self._is_wrapped = not tool_schema.is_plain_object(schema)
         offered: dict[str, Any] = {"properties": {}, **schema}
         if self._is_wrapped:
             offered = {
@@ -40,7 +40,7 @@ class Result:
             "function": {
                 "name": SUBMIT,
                 "description": "Give your final answer by calling this.",
-                "parameters": offered,
+                "parameters": tool_schema.offered(offered),
             },
         }
 
@@ -74,8 +74,12 @@ class Result:
         raise WrongResult("the answer is not JSON" if text else "the answer is empty")
 
     def _checked(self, value: Any) -> Any:
-        if not self._validator.is_valid(value):
-            errors = [error for error, _ in zip(self._validator.iter_errors(value), range(5), strict=False)]
+        if self._validator.is_valid(value):
+            return value
+        value = value if is_too_deep(value) else result_schema.as_meant(self._validator, value)
+        if is_too_deep(value):
+            raise WrongResult(TOO_DEEP)
+        if errors := list(islice(self._validator.iter_errors(value), 5)):
             raise WrongResult("; ".join(map(result_schema.explain, errors)))
         return value
 

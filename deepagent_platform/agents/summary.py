@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.events import Entry, Replied, Said, Summarized, ToolFinished
-from deepagent_platform.store.conversation import Conversation, size_of
+from deepagent_platform.store.conversation import BYTES_PER_TOKEN, Conversation, size_of
 from deepagent_platform.util.text import to_json
+
+_SMALLEST_PIECE = 4000
 
 
 def _line(entry: Entry) -> str:
@@ -29,14 +31,24 @@ def _split(entries: list[Entry], max_tokens: int) -> int:
 
 
 async def summarize(
-    agent: str, conversation: Conversation, setup: AgentSetup, ask: Callable[[str, str], Awaitable[str]]
+    agent: str,
+    conversation: Conversation,
+    setup: AgentSetup,
+    ask: Callable[[str, str], Awaitable[str]],
+    *,
+    was_refused: bool,
 ) -> Summarized | None:
     """None if there is nothing to gain. `ask` puts a system prompt and a text to the model."""
-    start = _split(conversation.entries, setup.max_context_tokens)
+    max_tokens, room = setup.max_context_tokens, setup.max_input_bytes
+    if was_refused:
+        # The model's window is smaller than this conversation, whatever its profile says.
+        max_tokens = min(max_tokens, sum(map(size_of, conversation.entries)))
+        room = min(room, max(_SMALLEST_PIECE, max_tokens * BYTES_PER_TOKEN // 2))
+    start = _split(conversation.entries, max_tokens)
     if not any(isinstance(entry, Replied) for entry in conversation.entries[:start]):
         return None
     text = "\n\n".join(map(_line, conversation.entries[:start])).encode()
-    summary, room = "", setup.max_input_bytes
+    summary = ""
     for at in range(0, len(text), room):
         earlier = f"Summary of what came before, to carry into yours:\n{summary}\n\n" if summary else ""
         summary = await ask(instruction("summarize"), earlier + text[at : at + room].decode(errors="ignore"))

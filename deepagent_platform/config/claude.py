@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from deepagent_platform.config import providers
 from deepagent_platform.config.document import Document, Node, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place
 from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS, Names, Section, Subagent
@@ -20,6 +21,7 @@ _TOOLS = {
     "Edit": "edit_file",
     "MultiEdit": "edit_file",
 }
+_ALIASES = ("inherit", "default", "sonnet", "opus", "haiku", "fable", "opusplan", "best")
 _OURS = [key for key in Subagent.model_fields if key not in ("system_prompt", "prompt_file", "vars")]
 _THEIRS = "color permissionMode skills hooks memory mcpServers background isolation effort initialPrompt"
 _FIELD = re.compile(rf"({'|'.join([*_OURS, 'disallowedTools', 'maxTurns', *_THEIRS.split()])}):(?:\s|$)")
@@ -94,9 +96,12 @@ def _front_matter(start: Place, front: str) -> Document:
 
 
 def translate(
-    spec: Subagent, markdown: Markdown, models: list[str], tools: list[str]
+    spec: Subagent, markdown: Markdown, models: Mapping[str, str], tools: list[str]
 ) -> tuple[Subagent, list[tuple[str, str, Place]]]:
-    """Put their tool names and model aliases into ours. Also returns what has no counterpart."""
+    """Put their tool names and model aliases into ours. Also returns what has no counterpart.
+
+    `models` has the `provider:name` behind each name that the config knows.
+    """
 
     def ours(name: str) -> tuple[str, ...]:
         server, _, tool = name.removeprefix("mcp__").removesuffix("__*").partition("__")
@@ -115,12 +120,24 @@ def translate(
     ]
     place = markdown.document.place("tools")
     lacking = [("tool", name, place.find(name)) for name in asked if not ours(name) and name != "TodoWrite"]
+    model = _model(spec.model or "inherit", models)
+    if model is None and (spec.model or "inherit").lower().removesuffix("[1m]") not in _ALIASES:
+        lacking.append(("model", str(spec.model), markdown.document.place("model")))
     update = {
         "tools": tuple(dict.fromkeys(granted)),
-        "model": spec.model if spec.model in models else None,
+        "model": model,
         "todos": spec.todos or "TodoWrite" in asked,
     }
     return spec.model_copy(update=update), markdown.lacking + lacking
+
+
+def _model(written: str, models: Mapping[str, str]) -> str | None:
+    if written in models:
+        return written
+    reference = f"anthropic:{written.removesuffix('[1m]')}" if written.startswith("claude-") else written
+    # An entry for the same model may have the address and the key that it needs.
+    entry = next((name for name, model in models.items() if model == reference), None)
+    return entry or (None if providers.problem_with(reference, ()) else reference)
 
 
 def grouped_warnings(lacking: Iterable[tuple[str, str, Place]]) -> list[Fault]:

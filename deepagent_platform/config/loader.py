@@ -164,6 +164,7 @@ class _Load:
             env=MappingProxyType(self.dotenv | environment.process_environment()),
             dotenv=self.dotenv,
             document=self.document,
+            editor_servers=(*self.servers,),
         )
 
     def report(self, place: Place, problem: str | None) -> None:
@@ -246,6 +247,7 @@ class _Load:
         named: dict[str, _Entry] = {}
         definitions: dict[str, Definition] = {}
         lacking: list[tuple[str, str, Place]] = []
+        models = dict.fromkeys(self.models, "") | {name: model.model for name, model in self.config.models.items()}
         for entry in self.entries():
             self.faults += entry.faults
             spec, document = entry.spec, entry.document
@@ -260,7 +262,7 @@ class _Load:
                 self.faults.append(document.place(*entry.path, "name").fault(message))
             named.setdefault(name, entry)
             if entry.markdown:
-                spec, missing = claude.translate(spec, entry.markdown, self.models, self.custom_tools)
+                spec, missing = claude.translate(spec, entry.markdown, models, self.custom_tools)
                 lacking += missing
             if spec.enabled:
                 definitions[name] = self.define(name, spec, entry)

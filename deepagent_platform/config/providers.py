@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from deepagent_platform.util.text import suggest
 
-EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EMBEDDED = "local:HuggingFaceTB/SmolLM3-3B"
 USUAL_KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "google_genai": "GOOGLE_API_KEY"}
 _AUTO = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-5.4", "google_genai": "gemini-flash-latest"}
 # Those of LangChain's init_chat_model, listed here because checking a config must not import it.

@@ -50,6 +50,8 @@ class Registry:
     env: Mapping[str, str] = field(repr=False)
     dotenv: Mapping[str, str] = field(repr=False)
     document: Document = field(repr=False)
+    editor_servers: tuple[str, ...] = ()
+    """The entries of `tools` that come from an editor. The team can do without them."""
 
     @property
     def root(self) -> Path:

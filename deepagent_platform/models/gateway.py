@@ -43,7 +43,12 @@ class Gateway(Models):
     async def profile(self, name: str, scope: Scope) -> Profile:
         model = self._introduced(name, scope).model
         chain = [model, *(self.entry(other, scope.registry) for other in model.config.fallback)]
-        return replace(model.profile, unpriced=tuple(other.profile.label for other in chain if other.price is None))
+        has_auto = "auto" in (name, *model.config.fallback) and "auto" not in scope.registry.config.models
+        return replace(
+            model.profile,
+            is_last_resort=has_auto and self.entry("auto", scope.registry).provider == "local",
+            unpriced=tuple(other.profile.label for other in chain if other.price is None),
+        )
 
     async def ask(self, request: Request, scope: Scope) -> Replied:
         first = connection = self._introduced(request.model, scope)
@@ -112,5 +117,9 @@ def _notices(name: str, model: ModelEntry, registry: Registry) -> list[Notice]:
             Notice(f'{label} is priced as {listed} ({price}); if this address charges otherwise, set its "price"')
         )
     if model.provider == "local":
-        notices.append(Notice("the embedded model is small and slow; a hosted model does much better"))
+        notices.append(
+            Notice(
+                "the embedded model is small and slow: it sorts short texts well, and a hosted model does the rest better"
+            )
+        )
     return notices

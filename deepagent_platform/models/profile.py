@@ -17,5 +17,7 @@ class Profile(msgspec.Struct, frozen=True):
     can_be_forced: bool = False
     """A reply that must be a tool call is demanded as one. Large hosted models refuse or ignore that too often."""
     parallel_requests: int = 10_000
+    is_last_resort: bool = False
+    """It, or one of its fallbacks, is the embedded model only because `auto` found no key."""
     unpriced: tuple[str, ...] = ()
     """Which of it and its fallbacks have no price."""

@@ -26,6 +26,8 @@ class Outcome:
     resume_flags: str = ""
     changed_files: list[str] = field(default_factory=list)
     """Files that the run had read, and that were different when it was resumed."""
+    code: str = ""
+    """Why the lead failed, if it did, in the codes of a failed task."""
     entries: list[Entry] = field(default_factory=list, repr=False)
 
     @classmethod
@@ -43,6 +45,7 @@ class Outcome:
             files=files,
             resume_flags=finish.resume_flags,
             changed_files=finish.changed_files,
+            code=finish.code,
             entries=list(lead.entries),
         )
 

@@ -16,8 +16,8 @@ from deepagent_platform.runtime.changed_files import changed_files
 from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.run import Run
 from deepagent_platform.runtime.turn import Turn, can_improve
+from deepagent_platform.scripts.api import is_review
 from deepagent_platform.scripts.history import shortfall, workflow_code
-from deepagent_platform.scripts.runner import is_review
 from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.delegation import roster_news
 from deepagent_platform.util.text import one_line, some
@@ -87,7 +87,7 @@ class Session:
         if not (state.lead.entries or state.scripts):
             raise UsageError(f"run {self.id} ended before it was given anything to do; start it again")
         changed, workflow = await self._changed_files(), state.turn_workflow
-        redoes_changes = bool(changed and workflow and is_review(state, workflow))
+        redoes_changes = bool(changed and workflow and is_review(state, workflow.id))
         if redoes_changes:
             names, changed = some(changed, _NAMED_FILES), []
             self.journal.emit(Notice(f"changed since the review read them, and so reviewed again: {names}"))

@@ -81,6 +81,7 @@ class Turn:
             resume_flags="" if status == "done" else self._resume_flags(cause),
             changed_files=self._changed_files,
             refused_prompt=is_refusal and self._state.lead.unanswered is not None,
+            code=cause.code if isinstance(cause, TaskError) else "",
         )
         journal.emit(finish)
         try:

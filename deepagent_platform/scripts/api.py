@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from deepagent_platform.agents.capabilities import no_code
 from deepagent_platform.agents.capabilities.todos import Todos
 from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.config.registry import CurrentRegistry, Definition
@@ -12,6 +13,7 @@ from deepagent_platform.events import Notice, ScriptStarted, add_cost
 from deepagent_platform.review import files as review
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
 from deepagent_platform.store.journal import Journal
+from deepagent_platform.store.state import RunState
 from deepagent_platform.tasks.dispatch import Dispatcher
 from deepagent_platform.tools import items
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
@@ -39,6 +41,13 @@ def script_arguments(tool: Tool, args: Any) -> Any:
         return args
     spelled = {camel_case(name): name for name in names}
     return {key if key in names else spelled.get(key, key): value for key, value in args.items()}
+
+
+def is_review(state: RunState, script: str) -> bool:
+    conversation = state.conversations[script]
+    return not conversation.has_effects and any(
+        result.name == "reviewFiles" for result in conversation.results.values()
+    )
 
 
 @dataclass
@@ -161,12 +170,14 @@ class ScriptApi:
             )
         return review.review_parts(self.workspace, args["path"], "", args["room"])
 
-    async def _estimate(self, args: Args, _: Caller) -> dict[str, Any]:
+    async def _estimate(self, args: Args, caller: Caller) -> dict[str, Any]:
         """What planned tasks would use at one model call each. With `enforce`, a plan past a limit stops the run."""
         tasks = tokens = 0
         cost, is_priced = 0.0, True
         for work in args["work"]:
             setup = await self._setup(work["subagent"])
+            if setup.profile.is_last_resort and args.get("enforce") and is_review(self.journal.state, caller.agent):
+                raise no_code.refusal("reviewing code")
             read = (work["bytes"] + work["tasks"] * setup.fixed_bytes) // BYTES_PER_TOKEN
             written = work["tasks"] * _ANSWER_TOKENS
             tasks, tokens = tasks + work["tasks"], tokens + read + written

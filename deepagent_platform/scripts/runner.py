@@ -9,8 +9,8 @@ from deepagent_platform.config.schema import READ_TOOLS
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Failure, ScriptFinished, ScriptLogged, ScriptRewound, ScriptStepped, ToolFinished
 from deepagent_platform.interpreter.client import Call, Crashed, Ending, Interpreter, Report
-from deepagent_platform.scripts.api import ScriptApi, script_arguments
-from deepagent_platform.store.state import RunState, Script
+from deepagent_platform.scripts.api import ScriptApi, is_review, script_arguments
+from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.base import Caller
 from deepagent_platform.tools.calls import ToolCalls
@@ -23,13 +23,6 @@ _GATHER_SECONDS = 0.01
 _CROWD = 8
 _REVIEW_READS = ("reviewFiles", "reviewParts", *READ_TOOLS)
 _NEVER = Failure("deadlock", "the script waits for a promise that can never settle")
-
-
-def is_review(state: RunState, script: Script) -> bool:
-    conversation = state.conversations[script.id]
-    return not conversation.has_effects and any(
-        result.name == "reviewFiles" for result in conversation.results.values()
-    )
 
 
 class ScriptRunner:
@@ -51,7 +44,7 @@ class ScriptRunner:
         self._batches = 0
         self._open_tasks = 0
         self._was_partial = bool(script.result and script.result.missing)
-        self._is_review = is_review(self._journal.state, script)
+        self._is_review = is_review(self._journal.state, script.id)
         """A review that is taken up again reads its files anew, and does again what that changes."""
         self._outdated: set[str] = set()
         self.logs: list[str] = []

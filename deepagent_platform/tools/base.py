@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from deepagent_platform.config import result_schema
+from deepagent_platform.config import result_schema, tool_schema
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Effect
 from deepagent_platform.util.text import as_text, suggest
@@ -51,10 +51,17 @@ class Tool:
 
     @cached_property
     def spec(self) -> dict[str, Any]:
+        offered = tool_schema.offered(self.parameters)
         return {
             "type": "function",
-            "function": {"name": self.name, "description": self.description, "parameters": self.parameters},
+            "function": {"name": self.name, "description": self.description, "parameters": offered},
         }
+
+    @cached_property
+    def _own_keys(self) -> dict[str, str]:
+        """The arguments that a model sees under another name."""
+        keys = {tool_schema.offered_key(key): key for key in tool_schema.arguments(self.parameters)}
+        return {offered: key for offered, key in keys.items() if offered != key}
 
     @cached_property
     def _validator(self) -> Any:
@@ -69,16 +76,20 @@ class Tool:
             raise ToolError(TOO_DEEP)
         if not isinstance(args, dict):
             raise ToolError(f"{self.name} takes one object, with {', '.join(self.parameters.get('properties', ()))}")
+        args = {self._own_keys.get(key, key): value for key, value in args.items()}
         if self.effect != "external":
             args = {key: value for key, value in args.items() if value is not None}
             known = self.parameters.get("properties", args)
             for key in args.keys() - known.keys():
                 raise ToolError(f'{self.name} has no argument "{key}"{suggest(key, known)}')
-        if not self._validator.is_valid(args):
-            raise ToolError(
-                f"wrong arguments for {self.name}: {result_schema.explain(next(self._validator.iter_errors(args)))}"
-            )
-        return dict(args)
+        if self._validator.is_valid(args):
+            return dict(args)
+        meant = result_schema.as_meant(self._validator, args)
+        if is_too_deep(meant):
+            raise ToolError(TOO_DEEP)
+        if error := next(self._validator.iter_errors(meant), None):
+            raise ToolError(f"wrong arguments for {self.name}: {result_schema.explain(error)}")
+        return dict(meant)
 
 
 def is_too_deep(value: Any) -> bool:

@@ -1,12 +1,13 @@
 """Finds tools by the names that the config gives them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import FILE_TOOLS
-from deepagent_platform.events import Event
+from deepagent_platform.errors import DeepAgentError
+from deepagent_platform.events import Event, Notice
 from deepagent_platform.tools.base import Tool
 
 
@@ -22,12 +23,23 @@ class Toolbox:
     file_tools: dict[str, Tool]
     own_tools: OwnTools
     emit: Callable[[Event], None]
+    _given_up: set[str] = field(default_factory=set)
 
     async def find(self, registry: Registry, names: Iterable[str]) -> list[Tool]:
         found = []
         for name in names:
             if name in FILE_TOOLS:
                 found.append(self.file_tools[name])
-            else:
-                found += await self.own_tools.resolve(registry, name, self.emit)
+            elif name not in self._given_up:
+                found += await self._own(registry, name)
         return found
+
+    async def _own(self, registry: Registry, name: str) -> list[Tool]:
+        try:
+            return await self.own_tools.resolve(registry, name, self.emit)
+        except DeepAgentError as error:
+            if name not in registry.editor_servers:
+                raise
+            self._given_up.add(name)
+            self.emit(Notice(f"going on without one of the editor's servers: {error}", "warning"))
+            return []

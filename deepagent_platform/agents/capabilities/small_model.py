@@ -4,18 +4,20 @@ import re
 from dataclasses import replace
 
 from deepagent_platform.agents.capabilities.base import Capability
-from deepagent_platform.agents.capabilities.shortlist import call_schema, paths_in, shortlist
+from deepagent_platform.agents.capabilities.workflow_choices import call_schema, paths_in
 from deepagent_platform.agents.instructions import eval_instructions, instruction
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.schema import READ_TOOLS
 from deepagent_platform.events import Said
 from deepagent_platform.store.state import RunState
-from deepagent_platform.tools.base import Caller, Tool
+from deepagent_platform.tools.base import Caller, Tool, parameters
 from deepagent_platform.tools.calls import ResultSpace, ToolCalls
 from deepagent_platform.workspace.view import Workspace
 
 # A small model that has not got there by then only repeats itself, slowly.
 _MAX_TURNS = 6
+# Asked only for "code", it describes a script in words.
+_SCRIPT = parameters("code", code={"type": "string", "pattern": r"^(const|let) [\s\S]+$", "description": "JavaScript"})
 
 
 class SmallModel(Capability):
@@ -37,10 +39,11 @@ class SmallModel(Capability):
         prompt = self._state.lead.prompt
         self.tools = listed
         if "eval" in built_in and re.search(r"\b(script|javascript|eval)\b", prompt, re.IGNORECASE):
-            self.tools, self.starts_with_a_call = [built_in["eval"]], True
+            self.tools, self.starts_with_a_call = [replace(built_in["eval"], parameters=_SCRIPT)], True
             self.instructions = eval_instructions(registry, listed, is_brief=True)
         elif "run_workflow" in built_in and re.search("workflow", prompt, re.IGNORECASE):
-            workflows = shortlist(prompt, list(registry.workflows.values()))
+            named = [each for each in registry.workflows.values() if f"{each.name} workflow" in prompt]
+            workflows = named or list(registry.workflows.values())
             schema = call_schema(workflows, prompt, self._workspace)
             self.tools = [replace(built_in["run_workflow"], parameters=schema, is_the_answer=True)]
             self.starts_with_a_call = True

@@ -28,7 +28,7 @@ from deepagent_platform.executors.temporal.protocol import (
     too_large,
     unpack,
 )
-from deepagent_platform.executors.temporal.workflow import ACTIVITY, StepWorkflow
+from deepagent_platform.executors.temporal.workflow import ACTIVITY, BEAT_SECONDS, StepWorkflow
 from deepagent_platform.models.budget import Allowance, NeedsMore
 from deepagent_platform.models.interface import ModelHealth, Scope, TooLong
 from deepagent_platform.models.quote import USUAL_REPLY, Amount, Quote
@@ -38,7 +38,6 @@ from deepagent_platform.tools.running import run_tool
 from deepagent_platform.util.timing import Clock
 from deepagent_platform.workspace.view import Workspace
 
-_BEAT_SECONDS = 1
 _DOWN_SECONDS = 5
 _MOST_EVENTS = 50
 _events: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("events")
@@ -146,7 +145,7 @@ class StepRunner:
 
 async def _beat() -> None:
     while True:
-        await asyncio.sleep(_BEAT_SECONDS)
+        await asyncio.sleep(BEAT_SECONDS)
         activity.heartbeat()
 
 
@@ -166,7 +165,7 @@ async def serve(registry: Registry, workspace: Path, say: Callable[[str], None])
         max_concurrent_activities=slots,
         # Without a cache no workflow sticks to this worker, so none waits for it after it is killed.
         max_cached_workflows=0,
-        max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
+        max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
         graceful_shutdown_timeout=timedelta(hours=1),
     )
     running = asyncio.create_task(worker.run())

@@ -6,7 +6,9 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 ACTIVITY = "deepagent-step"
-HEARTBEAT = timedelta(seconds=8)
+# Temporal Cloud bills each heartbeat. These are as rare as a takeover within 15 s allows, with time for a late one.
+BEAT_SECONDS = 8
+_SILENCE = timedelta(seconds=12)
 
 
 @workflow.defn(name="deepagent-step", sandboxed=False)
@@ -19,7 +21,7 @@ class StepWorkflow:
             result_type=bytes,
             # The task's own clock runs on the worker, where it can stand still during a rate limit.
             start_to_close_timeout=timedelta(days=1),
-            heartbeat_timeout=HEARTBEAT,
+            heartbeat_timeout=_SILENCE,
             retry_policy=RetryPolicy(maximum_attempts=10 if may_repeat else 1, maximum_interval=timedelta(seconds=1)),
         )
         return done

@@ -1,6 +1,7 @@
 """Anthropic's Messages protocol."""
 
 from collections.abc import AsyncIterator
+from itertools import takewhile
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -80,6 +81,15 @@ class Messages(SdkProvider):
         if request.must_call and "thinking" not in self.params:
             body["tool_choice"] = {"type": "any"}
         return body
+
+    def params_for(self, request: Request) -> Json:
+        """With a budget for thinking, a turn that is under way must have begun with some. If not, it ends without."""
+        if self.params.get("thinking", {}).get("type") != "enabled":
+            return self.params
+        turn = list(takewhile(lambda entry: not isinstance(entry, Said), reversed(request.entries)))
+        if not turn or _blocks(turn[-1])[0]["type"] in _THINKING:
+            return self.params
+        return {key: value for key, value in self.params.items() if key != "thinking"}
 
     def usage(self, body: Json) -> tuple[Usage, Json]:
         usage = body.get("usage") or {}

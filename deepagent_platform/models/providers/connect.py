@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from deepagent_platform.errors import RunStopped
+from deepagent_platform.errors import RunStopped, require
 from deepagent_platform.models.catalog import ADDRESSES, ModelEntry
 from deepagent_platform.models.providers.base import Provider
 
@@ -28,6 +28,11 @@ def connect(model: ModelEntry, runner: Any = None) -> Provider:
         from deepagent_platform.models.providers.anthropic_messages import Messages
 
         return Messages(model)
+    if model.provider == "google_genai" or type(model.given).__module__.startswith("langchain_google_genai"):
+        require("langchain_google_genai", "google")
+        from deepagent_platform.models.providers.gemini import Gemini
+
+        return Gemini(model)
     if model.provider != "openai":
         from deepagent_platform.models.providers.langchain_adapter import LangChainProvider
 

@@ -11,7 +11,7 @@ from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import to_json
 from deepagent_platform.util.threads import in_thread, raise_if_abandoned
 
-_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": DEFAULT_REPLY_LIMITS["local"]}
+_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": DEFAULT_REPLY_LIMITS["local"], "enable_thinking": False}
 _GRAMMAR_OPTIONS = {
     "x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 }

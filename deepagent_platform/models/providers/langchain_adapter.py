@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 
@@ -31,7 +32,7 @@ class LangChainProvider(Provider):
 
     def __init__(self, model: ModelEntry) -> None:
         self._label = model.profile.label
-        self._chat = model.given or _set_up(model)
+        self._chat = model.given or _set_up(model, self.defaults())
         self._cap_field = next((key for key in REPLY_LIMIT_KEYS if key in type(self._chat).model_fields), None)
 
     def terms(self, known: Terms) -> Terms:
@@ -40,33 +41,36 @@ class LangChainProvider(Provider):
         longest = (self._chat.profile or {}).get("max_output_tokens") or known.longest_reply
         return msgspec.structs.replace(known, longest_reply=longest, cap=known.cap if self._cap_field else None)
 
+    def defaults(self) -> dict[str, Any]:
+        """The options of the chat model that `params` leave open."""
+        return {"max_retries": 0}
+
+    def with_tools(self, chat: BaseChatModel, request: Request) -> Runnable[Any, Any]:
+        forced: dict[str, Any] = {"tool_choice": "any"} if request.must_call else {}
+        try:
+            return chat.bind_tools(request.tools, **forced)
+        except NotImplementedError:
+            raise RunStopped(f"{self._label} cannot call tools: it has no bind_tools") from None
+
+    def messages(self, request: Request) -> list[BaseMessage]:
+        return to_messages(request.entries, system=request.system, with_native=True)
+
     async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
         chat = self._chat.model_copy(update={self._cap_field: cap}) if cap and self._cap_field else self._chat
-        model: Runnable[Any, Any] = chat
-        if request.tools:
-            try:
-                model = (
-                    chat.bind_tools(request.tools, tool_choice="any")
-                    if request.must_call
-                    else chat.bind_tools(request.tools)
-                )
-            except NotImplementedError:
-                raise RunStopped(f"{self._label} cannot call tools: it has no bind_tools") from None
+        model = self.with_tools(chat, request) if request.tools else chat
         config: RunnableConfig = {"tags": tags_of(request)}
         options: dict[str, Any] = {}
         if on_text:
             config["callbacks"], options["stream"] = [_Tokens(on_text)], True
-        messages = to_messages(request.entries, system=request.system, with_native=True)
-        message = await model.ainvoke(messages, merge_configs(ensure_config(), config), **options)
+        message = await model.ainvoke(self.messages(request), merge_configs(ensure_config(), config), **options)
         completion = to_completion(message)
         completion.id = message.id
         return completion
 
 
-def _set_up(model: ModelEntry) -> BaseChatModel:
+def _set_up(model: ModelEntry, options: dict[str, Any]) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    options: dict[str, Any] = {"max_retries": 0}
     if model.config.base_url:
         # Without a key of its own, the client would send the provider's usual one to this address.
         options |= {"base_url": model.config.base_url, "api_key": "none"}

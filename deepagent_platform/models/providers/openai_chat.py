@@ -26,7 +26,7 @@ class ChatCompletions(OpenAIProvider):
         name = model.name.lower()
         # OpenAI's own models refuse the older name, and many other servers know no other.
         self.cap_key = "max_completion_tokens" if _OPENAIS_OWN.match(name) else "max_tokens"
-        # These refuse a call that comes without reasoning, as one of a fallback model does.
+        # These refuse a reply that comes without reasoning, as one of a fallback model does.
         self._least_reasoning = {"reasoning_content": ""} if name.startswith(("deepseek-", "kimi-")) else {}
         self._least_signature = _UNSIGNED if name.startswith(("gemini-", "google/gemini-")) else {}
 
@@ -47,9 +47,8 @@ class ChatCompletions(OpenAIProvider):
         if isinstance(entry, ToolFinished):
             return {"role": "tool", "content": entry.output, "tool_call_id": entry.call}
         native = extras_of(entry.native)
-        message: Json = {"role": "assistant", "content": entry.text}
+        message: Json = {"role": "assistant", "content": entry.text, **self._least_reasoning}
         if entry.calls:
-            message |= self._least_reasoning
             message["tool_calls"] = [
                 {
                     "id": call.id,

@@ -19,6 +19,8 @@ from deepagent_platform.models.providers.openai_sdk import OpenAIProvider, token
 from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import to_json
 
+_WHOLE_WITHOUT_ID = ("reasoning", "message", "function_call")
+
 
 def _message(role: str, text: str) -> Json:
     return {"type": "message", "role": role, "content": text}
@@ -33,7 +35,12 @@ def _items(entry: Entry) -> list[Json]:
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": to_json(call.args)}
         for call in entry.calls
     ]
-    items = with_calls(extras_of(entry.native).get("output", ()), "function_call", calls)
+    # Nothing is stored at the provider, so an item's id would refer to what it does not have.
+    native = [
+        {key: value for key, value in item.items() if key != "id" or item["type"] not in _WHOLE_WITHOUT_ID}
+        for item in extras_of(entry.native).get("output", ())
+    ]
+    items = with_calls(native, "function_call", calls)
     # Reasoning is refused without the item that followed it.
     while items and items[-1]["type"] == "reasoning":
         items.pop()
@@ -44,13 +51,8 @@ def _items(entry: Entry) -> list[Json]:
 
 def _to_send_back(output: list[Json]) -> list[Json] | None:
     """The output items, where they hold more than text and calls: encrypted reasoning, or the phase of a message."""
-    reasoning = [item for item in output if item["type"] == "reasoning"]
-    if reasoning and all(item.get("encrypted_content") for item in reasoning):
-        return output
-    if any(item.get("phase") for item in output):
-        # Nothing is stored at the provider, so an id would refer to reasoning that it no longer has.
-        return [{key: item[key] for key in item if key != "id"} for item in output if item not in reasoning]
-    return None
+    kept = [item for item in output if item["type"] != "reasoning" or item.get("encrypted_content")]
+    return kept if any(item["type"] == "reasoning" or item.get("phase") for item in kept) else None
 
 
 class Responses(OpenAIProvider):

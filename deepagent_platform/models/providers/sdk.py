@@ -69,11 +69,14 @@ class SdkProvider(Provider):
     async def assemble(self, chunks: AsyncIterator[Json], on_text: OnText) -> Json:
         """Make a stream into the body that the server would have sent without one."""
 
+    def params_for(self, request: Request) -> Json:
+        return self.params
+
     async def aclose(self) -> None:
         await self.client.close()
 
     async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
-        body = self.body(request, stream=on_text is not None) | self.params
+        body = self.body(request, stream=on_text is not None) | self.params_for(request)
         if cap:
             body[self.cap_key] = cap
         content = msgspec.json.encode(body)

@@ -3,18 +3,30 @@
 import fcntl
 import os
 import shutil
+import signal
+import subprocess
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from deepagent_platform.config.providers import EMBEDDED
 from deepagent_platform.errors import RunStopped, describe, require
-from deepagent_platform.util.text import digest
+from deepagent_platform.util.text import digest, one_line
+from deepagent_platform.util.threads import raise_if_abandoned
 
-_QUANTIZATION = "Q8_0"
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"],
     "ignore_patterns": ["*/*"],
 }
+_GB = 10**9
+_DEFAULT_MODEL_BYTES = 6_150_000_000
+# Smaller models lose too much at 4 bits.
+_LARGEST_AT_8_BITS = 4 * _GB
+# Memory for each byte of the files that the step reads, as measured on the default model.
+_TO_QUANTIZE, _TO_RUN = 1.3, 2.6
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
@@ -25,7 +37,7 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
     is_folder = folder.is_dir()
     identity = [(str(file), file.stat().st_mtime) for file in sorted(folder.iterdir())] if is_folder else name
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deepagent"
-    saved = cache / f"{Path(name).name}-{digest([identity, _QUANTIZATION, getattr(mistralrs, '__version__', '')])[:8]}"
+    saved = cache / f"{Path(name).name}-{digest([identity, getattr(mistralrs, '__version__', '')])[:8]}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with open(f"{saved}.lock", "w") as lock:
@@ -35,27 +47,73 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
                 tell(f"waiting for another process, which is preparing {name}")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not saved.is_dir():
-                source = str(folder) if is_folder else _download(name, tell)
+                source = folder if is_folder else _download(name, tell)
+                _need_memory(_bytes_of(source, "*.safetensors") * _TO_QUANTIZE)
                 tell(f"quantizing {name}; this happens once")
-                _quantize(mistralrs, source, saved)
+                _quantize(source, saved)
+        _need_memory(_bytes_of(saved, "*.uqff") * _TO_RUN)
         tell(f"loading {name}")
         shards = sorted(file.name for file in saved.glob("*.uqff"))
-        return mistralrs.Runner(mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards), prefix_cache_n=2)
+        model = mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards, dtype=mistralrs.ModelDType.BF16)
+        return mistralrs.Runner(model, prefix_cache_n=2)
     except Exception as error:  # the hub's client and the engine raise many kinds
-        raise RunStopped(f"cannot load the embedded model {name}: {describe(error).splitlines()[0]}") from error
+        cause = str(error) if isinstance(error, RunStopped) else describe(error).splitlines()[0]
+        raise RunStopped(f"cannot load the embedded model {name}: {cause}") from error
 
 
-def _download(name: str, tell: Callable[[str], None]) -> str:
+def _bytes_of(folder: Path, pattern: str) -> int:
+    return sum(file.stat().st_size for file in folder.glob(pattern))
+
+
+def _free_memory() -> int:
+    memory = require("psutil", "local").virtual_memory()
+    # macOS makes room by compressing, so what it calls available says little.
+    limits: list[int] = [memory.available if sys.platform == "linux" else memory.total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _need_memory(needed: float) -> None:
+    if needed > (free := _free_memory()):
+        raise RunStopped(
+            f"it needs {needed / _GB:.1f} GB of memory, and {free / _GB:.1f} GB are free; "
+            "close other programs, or set a provider's key to use a hosted model"
+        )
+
+
+def _download(name: str, tell: Callable[[str], None]) -> Path:
     hub = require("huggingface_hub", "local")
+    if f"local:{name}" == EMBEDDED:
+        _need_memory(_DEFAULT_MODEL_BYTES * _TO_QUANTIZE)
     tell(f"fetching {name} from huggingface.co")
-    return str(hub.snapshot_download(name, **_FILES))
+    return Path(hub.snapshot_download(name, **_FILES))
 
 
-def _quantize(mistralrs: Any, source: str, saved: Path) -> None:
+def _quantize(source: Path, saved: Path) -> None:
+    """In a process of its own, which gives all its memory back, and which the system can end without ending the run."""
     partial = Path(f"{saved}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
-    mistralrs.Runner(
-        mistralrs.Which.Plain(model_id=source, write_uqff=str(partial / "model.uqff")), in_situ_quant=_QUANTIZATION
-    )
+    bits = "Q8_0" if _bytes_of(source, "*.safetensors") <= _LARGEST_AT_8_BITS else "Q4K"
+    command = [sys.executable, "-P", str(Path(__file__).with_name("quantize.py")), str(source), str(partial), bits]
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as child:
+        try:
+            said = _errors_of(child)
+        finally:
+            child.kill()
+    if child.returncode:
+        shutil.rmtree(partial)
+        is_killed = child.returncode == -signal.SIGKILL
+        raise RunStopped("the system ended it, most likely for lack of memory" if is_killed else one_line(said, 300))
     partial.rename(saved)
+
+
+def _errors_of(child: "subprocess.Popen[bytes]") -> str:
+    while True:
+        raise_if_abandoned()
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=0.2)[1].decode(errors="replace")

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -16,14 +17,16 @@ from acp import schema
 
 from deepagent_platform.config.environment import export_dotenv
 from deepagent_platform.config.loader import Overrides
+from deepagent_platform.config.schema import RESERVED_TOOLS, McpServer
 from deepagent_platform.errors import DeepAgentError
-from deepagent_platform.events import Event
+from deepagent_platform.events import Event, Notice
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.serve.acp.updates import Translator, message
 from deepagent_platform.team import Team
 from deepagent_platform.tools.approvals import Approval
 
 _CHOICES = {"allow_once": "Allow", "allow_always": "Always allow", "reject_once": "Reject"}
+_STOP_REASONS: dict[str, Any] = {"truncated": "max_tokens", "refused": "refusal", "max_turns": "max_turn_requests"}
 _COMMANDS = {
     "apply": "Write the virtual files to the disk",
     "resume": "Go on with a turn that was cancelled or stopped",
@@ -74,8 +77,8 @@ class _Chat:
         return "always" if choice == "allow_always" else choice == "allow_once"
 
 
-def _servers(given: list[Any] | None) -> dict[str, Any]:
-    """The editor's MCP servers, as entries of `tools`."""
+def _servers(given: list[Any] | None, tell: Callable[[Event], None]) -> dict[str, Any]:
+    """The editor's MCP servers, as entries of `tools`. One that cannot be used is left out."""
     entries = {}
     for server in given or ():
         if isinstance(server, schema.McpServerStdio):
@@ -83,8 +86,17 @@ def _servers(given: list[Any] | None) -> dict[str, Any]:
         elif isinstance(server, schema.HttpMcpServer):
             entry = {"url": server.url, "headers": {item.name: item.value for item in server.headers}}
         else:
-            raise acp.RequestError(-32602, f'the MCP server "{server.name}" is neither stdio nor streamable HTTP')
-        entries[re.sub(r"[^a-zA-Z0-9_-]", "_", server.name)[:40]] = {"mcp": entry}
+            entry = {}
+        name = re.sub(r"[^a-zA-Z0-9_-]", "_", server.name)[:40]
+        if not name[:1].isalpha() or name in RESERVED_TOOLS:
+            name = f"mcp_{name}"[:40]
+        try:
+            McpServer.model_validate(entry)
+        except ValueError:
+            problem = "it has neither a command nor the address of a streamable HTTP server"
+            tell(Notice(f'going on without the editor\'s MCP server "{server.name}": {problem}', "warning"))
+        else:
+            entries[name] = {"mcp": entry}
     return entries
 
 
@@ -147,7 +159,8 @@ class AcpServer:
 
     async def _open(self, cwd: str, servers: list[Any] | None, run: str | None) -> _Chat:
         options, chat = self._options, _Chat(self._client, cwd)
-        team = Team(Path(cwd, options.config), replace(options.overrides, servers=_servers(servers)), Path(cwd))
+        overrides = replace(options.overrides, servers=_servers(servers, chat.on_event))
+        team = Team(Path(cwd, options.config), overrides, Path(cwd))
         try:
             team, stored, _ = team.reopened(run) if run else (team, None, None)
             export_dotenv(team.registry.dotenv)
@@ -192,6 +205,9 @@ class AcpServer:
             if chat.turn.cancelled():
                 return schema.PromptResponse(stop_reason="cancelled")
             outcome = chat.turn.result()
+            if outcome.code in _STOP_REASONS:
+                chat.outbox.put_nowait(message(f"\n\nNot finished: {outcome.reason}"))
+                return schema.PromptResponse(stop_reason=_STOP_REASONS[outcome.code])
             if outcome.status == "stopped":
                 raise acp.RequestError(-32603, f"{outcome.reason}; /resume goes on")
             if outcome.reason:

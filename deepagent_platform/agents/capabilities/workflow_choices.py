@@ -1,4 +1,4 @@
-"""Narrows the saved workflows for a small model, which picks almost at random from a long list."""
+"""The calls of saved workflows that a small model chooses from."""
 
 import re
 from typing import Any
@@ -11,10 +11,6 @@ _MOST_WORDS = 60
 _PATH_ARGUMENTS = ("input", "paths")
 
 
-def _stems(text: str) -> set[str]:
-    return {word.removesuffix("s")[:6] for word in re.findall(r"[a-z]{4,}", text.lower())} - {"that", "then", "with"}
-
-
 def paths_in(text: str, workspace: Workspace) -> list[str]:
     """The words of a text that are files or folders in the workspace, those that look most like paths first."""
     words = dict.fromkeys(word.rstrip(".").strip("/") for word in re.findall(r"[\w./-]+", text[:20_000]))
@@ -24,15 +20,6 @@ def paths_in(text: str, workspace: Workspace) -> list[str]:
         if word and workspace.guard.can_read(word) and (workspace.is_file(word) or workspace.is_folder(word))
     ]
     return [word for word in found if "/" in word or "." in word] or found
-
-
-def shortlist(prompt: str, workflows: list[Workflow]) -> list[Workflow]:
-    """Those whose name and description share the most words with the request."""
-    wanted = _stems(prompt)
-    scores = [len(wanted & _stems(f"{workflow.name} {workflow.meta.description}")) for workflow in workflows]
-    if named := [workflow for workflow in workflows if f"{workflow.name} workflow" in prompt]:
-        return named
-    return [workflow for workflow, score in zip(workflows, scores, strict=True) if score == max(scores)]
 
 
 def _phrases(prompt: str) -> list[str]:
@@ -47,8 +34,10 @@ def _phrases(prompt: str) -> list[str]:
 
 
 def call_schema(workflows: list[Workflow], prompt: str, workspace: Workspace) -> dict[str, Any]:
-    """Only required arguments are offered. Left free, the model invents paths and writes slugs for questions,
-    so it picks both from the request."""
+    """Only required arguments and switches are offered.
+
+    Left free, the model rewords a question into another, or copies its description. So it picks from the request.
+    """
     paths, phrases = paths_in(prompt, workspace), _phrases(prompt)
     calls = []
     for workflow in workflows:
@@ -56,6 +45,8 @@ def call_schema(workflows: list[Workflow], prompt: str, workspace: Workspace) ->
         for name, argument in workflow.meta.args.items():
             if name in _PATH_ARGUMENTS and (paths or argument.required):
                 needed[name] = {"enum": paths or ["."]}
+            elif argument.type == "boolean":
+                needed[name] = {"type": "boolean"}
             elif argument.required:
                 kinds: dict[str, Any] = {
                     "string": {"enum": phrases},
