@@ -119,7 +119,7 @@ def _notices(name: str, model: ModelEntry, registry: Registry) -> list[Notice]:
     if model.provider == "local":
         notices.append(
             Notice(
-                "the embedded model is small and slow: it sorts short texts well, and a hosted model does the rest better"
+                "the embedded model is slow, and good only at sorting; a hosted model does much better"
             )
         )
     return notices
