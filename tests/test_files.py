@@ -219,3 +219,10 @@ def test_a_workspace_that_its_repository_ignores_is_listed_whole(project):
     project.write("scratch/deep/a.txt", "x")
     project.save_workflow("await tools.glob('**')")
     assert project.json("workflow", "job", "--workspace", "scratch") == ["deep/a.txt"]
+
+
+def test_a_long_line_gives_a_part_for_each_match(project, server):
+    project.write("a.txt", ("x" * 5000).join(["needle1", "needle2", "needle3"]))
+    server.brain = lead(call("grep", pattern="needle"))
+    answer = project.team().run("go").answer
+    assert (answer.count("needle"), len(answer) < 5000) == (3, True)

@@ -1,5 +1,7 @@
 """With no key, `auto` is the embedded model, which is never asked about code. Nothing here loads it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -41,3 +43,10 @@ def test_the_embedded_model_as_verifier_or_fallback_is_refused_before_anything_i
 def test_an_embedded_model_that_is_named_may_review(keyless):
     keyless.write("weights/config.json", "{}")
     assert "cannot load the embedded model" in keyless.cli("review", "src", "--model", "local:weights", code=3).stderr
+
+
+def test_too_little_memory_is_refused_before_the_download(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=3 * 10**9, total=3 * 10**9))
+    project.configure(model="auto")
+    assert "needs 8.0 GB of memory, and 3.0 GB are free" in project.outcome("run", "hello").reason

@@ -190,3 +190,11 @@ def test_the_lead_runs_saved_workflows_and_hears_of_wrong_arguments(project, ser
     assert (four, five) == ("8", "11")
     assert 'did you mean "double"' in unknown
     assert 'no argument "m"' in wrong
+
+
+def test_any_model_can_be_given_the_help_of_a_small_one(project, server):
+    project.configure_model(small=True)
+    project.write("a.txt", "the text")
+    server.brain = lambda request: request.prompt
+    assert "the text" in project.js("await task({description: 'Read a.txt'})")
+    assert server.requests[0].tools == {}

@@ -12,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from tests.project import SAFELY
+from tests.project import SAFELY, lead
 from tests.scripted import Reply, call, submit
 
 CREDENTIALS = """.npmrc .pypirc terraform.tfstate infra/terraform.tfstate.backup .kube/config secrets.yaml prod.env .envrc
@@ -231,3 +231,10 @@ def test_without_git_a_listing_fails_sooner_than_show_ignored_files(project, ser
     project.write(".gitignore", "*.yaml")
     server.brain = lambda request: request.last if request.turn else call("ls")
     assert "is git installed?" in project.team().run("go").answer
+
+
+def test_a_search_says_how_many_files_it_was_denied(project, server):
+    project.write(".npmrc", "token=hush")
+    server.brain = lead(call("grep", pattern="token"))
+    answer = project.team().run("go").answer
+    assert ("denied" in answer, "hush" in answer) == (True, False)

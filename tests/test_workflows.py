@@ -209,3 +209,12 @@ def test_a_projects_workflow_wins_and_roles_default_to_the_starter_team(starter,
     assert 'did you mean "judge"' in starter.cli(*command, "-a", "worker=juge", code=2).stderr
     starter.save_workflow("'mine'", "tournament")
     assert starter.cli("workflow", "tournament").stdout == "mine\n"
+
+
+def test_items_can_be_labelled_without_acting(project, server):
+    project.write("tickets.txt", "It crashes\nRefund me\n")
+    server.brain = lambda request: submit(label="bug" if "crashes" in request.prompt else "billing")
+    args = {"input": "tickets.txt", "labels": ["bug", "billing"], "act": False}
+    answer = project.team().workflow("classify-and-act", args).answer
+    assert answer == "## bug (1)\n\n- tickets.txt:1: It crashes\n\n## billing (1)\n\n- tickets.txt:2: Refund me"
+    assert server.count == 2
