@@ -28,14 +28,16 @@ def test_each_step_streams_its_update(project, server):
     assert (updates[2][1]["todos"], updates[2][1]["files"]) == (TODOS, {"a.txt": "kept"})
 
 
-def test_the_leads_tokens_stream_once_and_those_of_tasks_do_not(project, server):
-    server.brain = lead(call("task", description="x", subagent_type="worker"), "the answer")
+def test_the_leads_words_stream_once_without_its_thoughts_or_its_tasks(project, server):
+    server.brain = lead(
+        call("task", description="x", subagent_type="worker"), "<think>a</think>the answer, in two pieces"
+    )
 
     async def main():
         stream = project.team().graph().astream(GO, stream_mode="messages")
         return [message.text async for message, _ in stream if message.type != "tool" and message.text]
 
-    assert asyncio.run(main()) == ["the a", "nswer"]
+    assert asyncio.run(main()) == ["the ", "answer, in two pieces"]
 
 
 def test_variables_live_from_one_node_to_the_next(project, server):

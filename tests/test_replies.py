@@ -31,12 +31,17 @@ WRITTEN_CALLS = [
     '{"name": "read_file", "arguments": {"file_path": "a.txt"}}',
     '```json\n{"name": "read_file", "parameters": {"file_path": "a.txt"}}\n```',
     'I will read it.\n{"name": "read_file", "arguments": {"file_path": "a.txt"}}',
+    'I will read it.\n```json\n{"name": "read_file", "arguments": {"file_path": "a.txt"}}\n```',
+    "I will read it.\n```\n<function=read_file><parameter=file_path>a.txt</parameter></function>\n```",
+    'Thought: I need it.\nAction: read_file\nAction Input: {"file_path": "a.txt"}',
+    '```js\nawait tools.readFile({file_path: "a.txt"})\n```',
     '[read_file(file_path="a.txt")]',
     '```tool_code\nprint(default_api.read_file(file_path="a.txt"))\n```',
 ]
 ANSWERS = [
     "Qwen writes `<function=read_file><parameter=x>` for a call.",
-    'The format is:\n```\n<tool_call>{"name": "read_file", "arguments": {}}</tool_call>\n```',
+    'The format is:\n```\n<tool_call>{"name": "read_file", "arguments": {}}</tool_call>\n```\nThe server parses it.',
+    "Here is your script:\n```js\nawait task({description: 'x'})\n```",
     '{"name": "Ada", "arguments": ["first"]}',
     '{"quote": "<function=read_file><parameter=x>"}',
     "The parser looks for a <tool_call> tag.",
@@ -63,12 +68,12 @@ def test_thoughts_alone_are_no_answer(project, server):
 
 @pytest.mark.parametrize("text", WRITTEN_CALLS)
 def test_a_call_written_as_text_is_told(text):
-    assert is_a_written_call(text, {"read_file"})
+    assert is_a_written_call(text, {"read_file", "eval"})
 
 
 @pytest.mark.parametrize("text", ANSWERS)
 def test_an_answer_about_calls_is_no_call(text):
-    assert not is_a_written_call(text, {"read_file"})
+    assert not is_a_written_call(text, {"read_file", "eval"})
 
 
 def test_a_call_written_as_text_is_repaired(project, server):

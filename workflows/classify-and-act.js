@@ -32,13 +32,25 @@ const labels = [...specialists.keys()];
 const room = Math.min(classifier.room, ...[...specialists.values()].map((agent) => agent.room));
 const job = new Job(classifier);
 
+/** The start of an item, for a person. A table's row comes as JSON, and is shown as its cells. */
+function preview(text) {
+  try {
+    const row = JSON.parse(text);
+    const cells = row?.constructor === Object ? Object.values(row) : [text];
+    if (cells.every((cell) => typeof cell !== "object")) return cells.join(", ").slice(0, SHOWN_CHARACTERS);
+  } catch {
+    // It is plain text.
+  }
+  return text.slice(0, SHOWN_CHARACTERS);
+}
+
 async function classifyAndAct(item) {
   const whole = await wholeOf(item, room);
   const text = quoted(whole);
   const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
   phase("Classify");
   const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
-  if (!args.act) return { id: item.id, label, start: item.text && whole.slice(0, SHOWN_CHARACTERS) };
+  if (!args.act) return { id: item.id, label, start: item.text && preview(whole) };
   phase("Act");
   const result = await specialists
     .get(label)

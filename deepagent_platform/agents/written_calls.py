@@ -10,6 +10,7 @@ import msgspec
 
 _FENCE = r"```[^\n`]*\n((?:(?!```).)*)```"
 _ONLY_A_FENCE = re.compile(_FENCE, re.DOTALL)
+_ENDS_IN_A_FENCE = re.compile(rf"{_FENCE}\Z", re.DOTALL)
 _QUOTED = re.compile(rf"{_FENCE}|`[^`\n]+`", re.DOTALL)
 _MARKUP = re.compile(
     r"""<function=[\w.-]+\s*>?\s*(?:<parameter|\{|</function)  # Qwen's coders, Llama
@@ -17,6 +18,7 @@ _MARKUP = re.compile(
     | <[^<>\s]{0,10}\ ?invoke\ name=  # Claude, DeepSeek
     | \[TOOL_CALLS\]\s*(?:\[|[\w.-]+\s*[\[{])  # Mistral
     | <[|\uff5c](?:python_tag|tool.calls?.(?:section.)?begin|tool_call)  # Llama, Kimi, DeepSeek, Granite, Gemma
+    | ^Action:\ *[\w.-]+\s+Action\ Input:  # ReAct
     | \bto=functions\.\w  # gpt-oss
     | \bprint\(default_api\.\w  # Gemini
     | ^\(I\ called\ \S+\ with\ \{  # how a request that offers no tools shows earlier calls
@@ -24,13 +26,20 @@ _MARKUP = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _PYTHON_CALL = re.compile(r"\[?(?:functions\.|default_api\.)?([\w-]+)\(\s*(?:\w+\s*=|\{).*\)\]?", re.DOTALL)
+_SCRIPT = re.compile(r"(?:(?:const|let) \w+ = )?await (?:tools\.\w+|task)\(")
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
 
 
 def is_a_written_call(text: str, tools: Collection[str]) -> bool:
-    """Code that is shown beside an explanation is no call. JSON and Python count only if they name one of `tools`."""
+    """Code that an explanation follows is no call. JSON and Python count only if they name one of `tools`."""
     if fence := _ONLY_A_FENCE.fullmatch(text):
         text = fence[1].strip()
+    elif text.endswith("```") and (fence := _ENDS_IN_A_FENCE.search(text)):
+        code = fence[1].strip()
+        if _named_in_json(code) in tools or (_MARKUP.match(code) and any(tool in code for tool in tools)):
+            return True
+    if "eval" in tools and _SCRIPT.match(text):
+        return True
     if (named := _named_in_json(text)) is not None:
         return named in tools
     if (call := _PYTHON_CALL.fullmatch(text)) and call[1] in tools:

@@ -98,5 +98,9 @@ def eject(flags: Flags, name: str) -> int:
     from deepagent_platform.cli.starter import eject_workflow
 
     target = eject_workflow(name, flags.root)
-    say(f"created {target}; delete it to go back to the shipped one")
+    if "/" in name:
+        module = f"{name.removesuffix('.js')}.js"
+        say(f'created {target}; to use it in a workflow of yours, import "./{module}" in place of "deepagent/{module}"')
+    else:
+        say(f"created {target}; delete it to go back to the shipped one")
     return 0

@@ -37,5 +37,6 @@ def problem_with(reference: str, named: Iterable[str]) -> str | None:
         return None
     provider, colon, name = reference.partition(":")
     if not colon or not name.strip():
-        return f'unknown model "{reference}" (write provider:name, or a name under "models"){suggest(reference, named)}'
+        how = 'write provider:name, as in openai:NAME, or a name under "models"'
+        return f'unknown model "{reference}" ({how}){suggest(reference, named)}'
     return None if provider in PROVIDERS else f'unknown provider "{provider}"{suggest(provider, PROVIDERS)}'

@@ -213,7 +213,8 @@ class Workflows:
             imported = self._modules.get(target)
             if target != HOST_MODULE and not (target in self._modules and _is_shared(target)):
                 shared = {HOST_MODULE, *(name.removeprefix(SHIPPED) for name in self._modules if _is_shared(name))}
-                self._faults.append(place.fault(f'no shared module "{written}"{suggest(written, shared)}'))
+                advice = suggest(written, shared) if "/" in written else "; shared modules go in workflows/lib/"
+                self._faults.append(place.fault(f'no shared module "{written}"{advice}'))
             elif target in (*chain, module.name):
                 self._faults.append(place.fault(f"the imports form a cycle through {written}"))
             elif imported or target == HOST_MODULE:

@@ -72,13 +72,17 @@ class ModelConnection:
         provider = self._providers[asyncio.get_running_loop()]
         must_call = request.must_call and bool(request.tools) and self.model.profile.can_be_forced
         sent = replace(request, entries=self._history.entries(request), must_call=must_call)
-        on_text = WithoutThoughts(lambda text: scope.emit(TextStreamed(text))).add if request.stream else None
+
+        async def show(text: str) -> None:
+            scope.emit(TextStreamed(text))
+
+        on_text = show if request.stream else None
         if provider.span_name and is_traced():
             from deepagent_platform.models.providers.traced import complete_traced
 
             completion = await complete_traced(provider, self.model, sent, cap, on_text)
         else:
-            completion = await provider.complete(sent, cap, on_text)
+            completion = await provider.complete(sent, cap, WithoutThoughts(on_text).add if on_text else None)
         problem = dropped_input(self.model, sent, completion)
         reply = to_reply(completion, request.agent, self.label)
         reply.native = self._history.stamp(completion.native, request)

@@ -1,7 +1,7 @@
 """Decides what of a completion is an answer: not its thoughts, and nothing that ended for an unknown reason."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from deepagent_platform.events import Replied
 from deepagent_platform.models.providers.base import Completion
@@ -57,7 +57,7 @@ def without_thoughts(text: str) -> str:
 class WithoutThoughts:
     """Passes a streamed text on, once it is past any thoughts at its start."""
 
-    def __init__(self, show: Callable[[str], None]) -> None:
+    def __init__(self, show: Callable[[str], Awaitable[None]]) -> None:
         self._show = show
         self._held: str | None = ""
 
@@ -68,4 +68,4 @@ class WithoutThoughts:
             if any(opening.startswith(text.lstrip()) for opening in _OPENING):
                 return
             self._held = None
-        self._show(text)
+        await self._show(text)

@@ -21,7 +21,8 @@ def refusal(what: str) -> UsageError:
     return UsageError(
         f'no model is set up for {what}: with no key, "auto" means the embedded model, which judges code no better '
         f"than chance.\n  for a hosted model: set {' or '.join(USUAL_KEYS.values())}\n"
-        '  for a server of your own: give it an entry with "base_url" under "models" in agents.yaml, and pass --model\n'
+        "  for a server of your own: pass --model mine, with this in agents.yaml:\n"
+        '    models: {mine: {model: "openai:NAME", base_url: "http://127.0.0.1:11434/v1"}}\n'
         f"  to use the embedded model anyway: --model {EMBEDDED}"
     )
 

@@ -7,6 +7,7 @@ from langchain_core.runnables.config import ensure_config, get_async_callback_ma
 from deepagent_platform.models.catalog import ModelEntry
 from deepagent_platform.models.providers.base import Completion, OnText, Provider
 from deepagent_platform.models.providers.messages import to_messages
+from deepagent_platform.models.replies import WithoutThoughts
 from deepagent_platform.models.request import Request
 
 
@@ -34,7 +35,7 @@ async def complete_traced(
         await run.on_llm_new_token(text, chunk=ChatGenerationChunk(message=AIMessageChunk(content=text, id=message_id)))
 
     try:
-        completion = await provider.complete(request, cap, tell if on_text else None)
+        completion = await provider.complete(request, cap, WithoutThoughts(tell).add if on_text else None)
     except BaseException as error:
         await run.on_llm_error(error)
         raise
