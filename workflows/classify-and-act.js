@@ -44,12 +44,25 @@ function preview(text) {
   return text.slice(0, SHOWN_CHARACTERS);
 }
 
+async function classify(id, text) {
+  let choices = labels;
+  let question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
+  if (classifier.small) {
+    // A small model does better with labels that are plain words, and that come before the item.
+    const words = labels.map((label) => label.replaceAll("_", " "));
+    choices = new Set(words).size === labels.length ? words : labels;
+    const listed = choices.map((choice) => JSON.stringify(choice)).join(", ");
+    question = `Labels: ${listed}\n\nItem:\n${text}\n\nWhich label is closest to its topic?`;
+  }
+  const { label } = await classifier.ask(id, question, shape({ label: { enum: choices } }));
+  return labels[choices.indexOf(label)];
+}
+
 async function classifyAndAct(item) {
   const whole = await wholeOf(item, room);
   const text = quoted(whole);
-  const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
   phase("Classify");
-  const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
+  const label = await classify(item.id, text);
   if (!args.act) return { id: item.id, label, start: item.text && preview(whole) };
   phase("Act");
   const result = await specialists

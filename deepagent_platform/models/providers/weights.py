@@ -55,7 +55,8 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
         tell(f"loading {name}")
         shards = sorted(file.name for file in saved.glob("*.uqff"))
         model = mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards, dtype=mistralrs.ModelDType.BF16)
-        return mistralrs.Runner(model, prefix_cache_n=2)
+        # On a CPU the engine never evicts a cached prefix, so each request would keep some 35 MB (mistral.rs#1961).
+        return mistralrs.Runner(model, prefix_cache_n=0)
     except Exception as error:  # the hub's client and the engine raise many kinds
         cause = str(error) if isinstance(error, RunStopped) else describe(error).splitlines()[0]
         raise RunStopped(f"cannot load the embedded model {name}: {cause}") from error
