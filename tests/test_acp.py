@@ -93,6 +93,7 @@ def test_an_editor_sees_the_plan_tasks_diffs_and_answer_and_can_load_the_session
     assert (editor.text("user_message_chunk"), editor.text()) == ("go", "All done.did x")
 
 
+@pytest.mark.slow
 def test_an_editor_can_cancel_sees_reloads_and_hears_of_a_broken_config(project, server):
     server.brain = lambda request: after(60, "late") if request.last == "slow" else request.last
 

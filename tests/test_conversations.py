@@ -85,6 +85,7 @@ async def interrupted_when_slow(work, server):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("first", ["claude", "thinking", "responses", "deepseek", "mistral", "gemini"])
+@pytest.mark.slow
 def test_no_conversation_is_refused_and_each_can_go_on(project, server, first, seed):
     chance, heard = random.Random(f"{first} {seed}"), []
     project.write("long.txt", "a line of text\n" * 800)

@@ -124,6 +124,7 @@ def test_a_server_that_never_starts_says_so_and_ctrl_c_ends_the_wait(project):
         os.kill(int((project.root / "pid").read_text()), 0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_slow_search(project, server):
     for n in range(150):
         project.write(f"min/{n}.js", "password=x;" * 250)
@@ -186,6 +187,7 @@ def test_a_table_of_100_mb_runs(project):
 
 @pytest.mark.parametrize("path", ["subagents/worker.yaml", "prompts/worker.j2", "agents.yaml"])
 @pytest.mark.parametrize("how", ["emptied", "moved away"])
+@pytest.mark.slow
 def test_no_task_is_lost_while_an_editor_is_in_the_middle_of_a_save(project, server, path, how):
     project.write("prompts/worker.j2", "WORKER")
     project.write("subagents/worker.yaml", "description: d\nprompt_file: worker.j2")

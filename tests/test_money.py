@@ -44,6 +44,7 @@ class Biller:
         )
 
 
+@pytest.mark.slow
 def test_large_tasks_stop_at_the_limit_and_the_printed_command_finishes_them(project, server):
     project.configure_model(price=PRICE, context_tokens=200_000)
     project.save_workflow(fan_out(20, "'word '.repeat(112000)"))
@@ -88,6 +89,7 @@ def test_the_default_budget_runs_32_short_tasks_at_once(project, server, model):
     assert {cap_of(request) for request in server.requests} == {16_000}
 
 
+@pytest.mark.slow
 def test_gemini_is_capped_too_and_its_thinking_is_counted(project):
     bodies = []
 
@@ -261,6 +263,7 @@ def test_a_failed_reply_that_reports_usage_counts(project, server):
 
 
 @pytest.mark.parametrize("limit", ["task_seconds", "request_seconds"])
+@pytest.mark.slow
 def test_a_request_that_is_given_up_on_counts_at_its_estimate(project, server, limit):
     project.configure(limits={"max_cost": 2, limit: 0.3, "retries": 0})
     project.configure_model(price=PRICE)

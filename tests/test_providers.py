@@ -51,6 +51,7 @@ def test_a_missing_key_or_a_dead_server_is_one_clear_error(project):
         lambda: http_error(403),
     ],
 )
+@pytest.mark.slow
 def test_what_would_fail_every_task_stops_the_run_once_and_it_resumes(project, server, error):
     project.configure_model(api_key_env="MY_KEY")
     project.write(".env", "MY_KEY=sk-hush-1234")
@@ -78,6 +79,7 @@ def test_one_request_that_a_provider_or_its_firewall_refuses_fails_alone(project
 
 
 @pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.slow
 def test_a_model_that_never_answers_stops_the_run_though_its_neighbour_works(project, server, status):
     project.configure(models={"other": model_entry(server.url) | {"model": "openai:other"}})
     project.write("subagents/worker.yaml", "description: d\nmodel: other")
@@ -144,6 +146,7 @@ def test_retry_after_is_honoured_and_the_sdk_adds_no_retries(project, server):
     assert times[1] - times[0] >= 0.9
 
 
+@pytest.mark.slow
 def test_a_fallback_takes_over_and_its_answers_are_not_cached_as_the_first_models(project, server):
     with Server(lambda _: "from the spare") as spare:
         project.configure(models={"spare": model_entry(spare.url, "anthropic")})

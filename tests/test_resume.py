@@ -76,6 +76,7 @@ def test_identical_calls_stay_separate_samples_across_a_resume(project, server):
     assert project.json("resume", "--max-tasks", 5) == ["0", "1", "2", "3", "4"]
 
 
+@pytest.mark.slow
 def test_a_resume_retries_passing_failures_and_lasting_ones_only_on_request(project, server):
     project.save_workflow(
         "await Promise.all(['ok', 'flaky', 'refused'].map((description) => task({description}).catch((error) => error.code)))"
@@ -138,6 +139,7 @@ def test_a_call_with_effects_never_runs_twice_and_one_in_doubt_says_so(project):
 
 
 @pytest.mark.parametrize(("key", "limit"), [("max_tasks", 10), ("max_tokens", 1000), ("max_cost", 1)])
+@pytest.mark.slow
 def test_a_limit_cannot_be_caught_keeps_what_is_in_flight_and_names_the_way_on(project, server, key, limit):
     project.configure(limits={key: limit, "concurrency": 4})
     project.configure_model(price={"input": 1000, "output": 0})
@@ -164,6 +166,7 @@ def test_spending_exactly_max_cost_stops_the_run(project, server, dollars_each, 
 
 
 @pytest.mark.parametrize("route", ["lead", "script", "subagent"])
+@pytest.mark.slow
 def test_approval_is_asked_on_every_route_and_never_assumed(project, server, route):
     project.configure(approve=["write_file"], workspace={"write": True})
     project.write("subagents/worker.yaml", "description: d\ntools: [write_file]")
@@ -185,6 +188,7 @@ def test_approval_is_asked_on_every_route_and_never_assumed(project, server, rou
     assert project.cli("resume", "--allow", "write_file").stdout == "Wrote a.txt.\n"
 
 
+@pytest.mark.slow
 def test_other_tasks_go_on_while_one_waits_for_approval(project, server):
     project.configure(approve=["ls"], limits={"task_seconds": 3})
     server.brain = lambda request: call("ls") if request.prompt == "asks" and not request.turn else "ok"

@@ -72,6 +72,7 @@ def test_findings_are_checked_corrected_merged_and_verified(project, server):
     project.cli("review", "--fail-on", "critical")
 
 
+@pytest.mark.slow
 def test_a_branch_review_sends_only_what_changed(project, server):
     long = "".join(f"line_{n} = {n}\n" for n in range(200))
     for path, text in {

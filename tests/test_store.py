@@ -24,6 +24,7 @@ def paid(project, server, code, **options):
     return sorted({request.prompt for request in server.requests[before:]})
 
 
+@pytest.mark.slow
 def test_the_cache_pays_only_for_tasks_whose_inputs_changed(project, server):
     for n in range(5):
         project.write(f"data/{n}", str(n))
@@ -43,6 +44,7 @@ def test_the_cache_pays_only_for_tasks_whose_inputs_changed(project, server):
     assert len(paid(project, server, EACH_FILE)) == 5
 
 
+@pytest.mark.slow
 def test_listings_searches_and_missing_files_are_inputs_too(project, server):
     project.write("data/a", "hay")
     looks = {
@@ -61,6 +63,7 @@ def test_listings_searches_and_missing_files_are_inputs_too(project, server):
     assert paid(project, server, script) == ["grep"]
 
 
+@pytest.mark.slow
 def test_writers_opaque_tools_failures_and_further_samples_are_not_cached(project, server):
     project.write("clock.py", "def now():\n    return 1")
     project.configure(tools={"now": {"python": "clock:now"}})
@@ -78,6 +81,7 @@ def test_writers_opaque_tools_failures_and_further_samples_are_not_cached(projec
     assert paid(project, server, script % ["pure", "pure"]) == ["pure"]
 
 
+@pytest.mark.slow
 def test_runs_share_a_private_store_and_can_be_listed_shown_and_pruned(project, server):
     project.git("init", "-q")
     project.save_workflow(

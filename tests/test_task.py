@@ -97,6 +97,7 @@ def test_every_failure_rejects_with_its_code_and_spares_its_siblings(project, se
     assert (prompts.count("wrong"), prompts.count("loop"), prompts.count("bad request")) == (3, 4, 1)
 
 
+@pytest.mark.slow
 def test_tasks_run_in_parallel_up_to_the_limit_and_queueing_is_not_their_time(project, server, js):
     project.configure(limits={"concurrency": 4, "task_seconds": 3})
     server.brain = lambda request: after(0.5, request.prompt)

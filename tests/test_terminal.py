@@ -134,6 +134,7 @@ def test_wrong_usage_exits_2(project, arguments):
     assert "rror" in project.cli(*arguments, code=2).stderr
 
 
+@pytest.mark.slow
 def test_make_run_hands_the_prompt_over_as_typed(project, server):
     prompt = '-it\'s "$HOME" $(shell touch pwned) `id` \\n #1 100%\n한국어 $$'
     arguments = f"ARGS=--config {project.root}"
@@ -145,6 +146,7 @@ def test_make_run_hands_the_prompt_over_as_typed(project, server):
     assert not (REPOSITORY / "pwned").exists()
 
 
+@pytest.mark.slow
 def test_closed_pipes_do_not_stop_a_run(project, server):
     server.brain = lead(call("eval", code="console.log(1); await task({description: 'x'})"))
     run = project.start("run", "go", "--json")

@@ -99,6 +99,7 @@ def test_an_http_server_works_under_approve(project, server):
     assert 'did you mean "add"' in project.cli("run", "go", code=3).stderr
 
 
+@pytest.mark.slow
 def test_a_server_that_cannot_start_stops_the_run_with_its_cause(project):
     project.configure(
         tools={"bad": {"mcp": {"command": [sys.executable, "-c", "raise SystemExit('no token' + ' given')"]}}},
@@ -117,6 +118,7 @@ def test_the_public_git_server_works(project, server):
     assert "the first commit" in project.cli("run", "go").stdout
 
 
+@pytest.mark.slow
 def test_the_research_example_really_searches(project, server, tmp_path):
     plan = call("write_todos", todos=[{"content": "Search", "status": "completed"}])
     server.brain = lambda request: [

@@ -90,6 +90,7 @@ def test_each_pattern_is_right_for_none_one_an_odd_few_and_a_thousand(project, s
 
 
 @pytest.mark.parametrize("name", ARGS)
+@pytest.mark.slow
 def test_a_partial_result_says_what_is_missing_and_a_resume_completes_it(project, server, name):
     brain = Brain()
     server.brain = lambda request: http_error(400, "broken") if "<3>" in request.prompt else brain(request)
@@ -147,6 +148,7 @@ def items(project, source, **options):
     return project.cli("workflow", "job", "--arg", f"input={source}", **options)
 
 
+@pytest.mark.slow
 def test_inputs_are_globs_lines_json_csv_or_standard_input(project):
     rows = ['{"id":"1","text":"a, b"}', '{"id":"2","text":"c"}']
     project.write("d/a.md", "a")
