@@ -45,17 +45,12 @@ function preview(text) {
 }
 
 async function classify(id, text) {
-  let choices = labels;
-  let question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
-  if (classifier.small) {
-    // A small model does better with labels that are plain words, and that come before the item.
-    const words = labels.map((label) => label.replaceAll("_", " "));
-    choices = new Set(words).size === labels.length ? words : labels;
-    const listed = choices.map((choice) => JSON.stringify(choice)).join(", ");
-    question = `Labels: ${listed}\n\nItem:\n${text}\n\nWhich label is closest to its topic?`;
-  }
-  const { label } = await classifier.ask(id, question, shape({ label: { enum: choices } }));
-  return labels[choices.indexOf(label)];
+  // A small model is shown the schema's labels, and a second list would only slow it.
+  const question = classifier.small
+    ? "Which label is the most specific fit?"
+    : `Which label fits: ${labels.join(", ")}?`;
+  const { label } = await classifier.ask(id, `${text}\n\n${question}`, shape({ label: { enum: labels } }));
+  return label;
 }
 
 async function classifyAndAct(item) {

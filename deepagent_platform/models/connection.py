@@ -14,8 +14,9 @@ from deepagent_platform.models.providers import connect
 from deepagent_platform.models.providers.base import Provider
 from deepagent_platform.models.providers.history import History
 from deepagent_platform.models.providers.ollama import dropped_input
-from deepagent_platform.models.replies import WithoutThoughts, to_reply
+from deepagent_platform.models.replies import to_reply
 from deepagent_platform.models.request import Request, fixed_bytes
+from deepagent_platform.models.thoughts import WithoutThoughts
 from deepagent_platform.models.throttle import Throttle
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN, size_of
 from deepagent_platform.util.slots import Slots

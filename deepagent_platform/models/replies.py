@@ -1,10 +1,8 @@
 """Decides what of a completion is an answer: not its thoughts, and nothing that ended for an unknown reason."""
 
-import re
-from collections.abc import Awaitable, Callable
-
 from deepagent_platform.events import Replied
 from deepagent_platform.models.providers.base import Completion
+from deepagent_platform.models.thoughts import without_thoughts
 
 MALFORMED_CALL = "malformed_call"
 _FINISHED = {
@@ -21,11 +19,6 @@ _REFUSED = {
 }
 _BAD_CALL = {"malformed_function_call", "malformed_tool_use", "unexpected_tool_call", "schema_enforcement_failed"}
 
-_OPENING = ("<think>", "<thinking>", "<thought>", "<reasoning>", "[THINK]")
-_CLOSING = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]")
-# Where the chat template opens the thought, the reply only closes it.
-_CLOSING_ALONE = re.compile(r"^</think>[ \t]*$", re.MULTILINE)
-
 
 def to_reply(completion: Completion, agent: str, label: str) -> Replied:
     reply = Replied(agent, label, without_thoughts(completion.text), completion.calls, completion.usage, cost=None)
@@ -40,32 +33,3 @@ def to_reply(completion: Completion, agent: str, label: str) -> Replied:
     elif finish not in _FINISHED:
         reply.stop, reply.cause = "aside", f"{finish} {completion.details}".strip()
     return reply
-
-
-def without_thoughts(text: str) -> str:
-    """Only thoughts at the start count: further on, the same tags are more likely quoted."""
-    if text.lstrip().startswith(_OPENING):
-        closing = _CLOSING.search(text)
-        return without_thoughts(text[closing.end() :].lstrip()) if closing else ""
-    closing = _CLOSING_ALONE.search(text)
-    before = text[: closing.start()] if closing else ""
-    if closing and "<think>" not in before and before.count("```") % 2 == 0:
-        return text[closing.end() :].lstrip()
-    return text
-
-
-class WithoutThoughts:
-    """Passes a streamed text on, once it is past any thoughts at its start."""
-
-    def __init__(self, show: Callable[[str], Awaitable[None]]) -> None:
-        self._show = show
-        self._held: str | None = ""
-
-    async def add(self, text: str) -> None:
-        if self._held is not None:
-            self._held += text
-            text = without_thoughts(self._held) if self._held.lstrip().startswith(_OPENING) else self._held
-            if any(opening.startswith(text.lstrip()) for opening in _OPENING):
-                return
-            self._held = None
-        await self._show(text)

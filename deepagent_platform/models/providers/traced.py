@@ -7,8 +7,8 @@ from langchain_core.runnables.config import ensure_config, get_async_callback_ma
 from deepagent_platform.models.catalog import ModelEntry
 from deepagent_platform.models.providers.base import Completion, OnText, Provider
 from deepagent_platform.models.providers.messages import to_messages
-from deepagent_platform.models.replies import WithoutThoughts
 from deepagent_platform.models.request import Request
+from deepagent_platform.models.thoughts import WithoutThoughts
 
 
 def tags_of(request: Request) -> list[str]:
