@@ -44,20 +44,12 @@ function preview(text) {
   return text.slice(0, SHOWN_CHARACTERS);
 }
 
-async function classify(id, text) {
-  // A small model is shown the schema's labels, and a second list would only slow it.
-  const question = classifier.small
-    ? "Which label is the most specific fit?"
-    : `Which label fits: ${labels.join(", ")}?`;
-  const { label } = await classifier.ask(id, `${text}\n\n${question}`, shape({ label: { enum: labels } }));
-  return label;
-}
-
 async function classifyAndAct(item) {
   const whole = await wholeOf(item, room);
   const text = quoted(whole);
+  const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
   phase("Classify");
-  const label = await classify(item.id, text);
+  const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
   if (!args.act) return { id: item.id, label, start: item.text && preview(whole) };
   phase("Act");
   const result = await specialists

@@ -62,7 +62,7 @@ export async function role(chosen, usual, ...instructions) {
   }
 
   // `room` is the bytes of input that fit beside the instructions.
-  return { name, small, room: left, concurrency, ask, answer, text, listOf, findingsAs };
+  return { name, room: left, concurrency, ask, answer, text, listOf, findingsAs };
 }
 
 export async function itemsOf({ input, as }) {

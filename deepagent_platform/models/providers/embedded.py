@@ -1,7 +1,6 @@
 """A model that runs in this process, on mistral.rs. Tool calls are held to a grammar."""
 
 import json
-import re
 from typing import Any
 
 from deepagent_platform.config.result_schema import closed, nest
@@ -9,7 +8,7 @@ from deepagent_platform.events import Entry, Said, ToolFinished, Usage
 from deepagent_platform.models.catalog import DEFAULT_REPLY_LIMITS, ModelEntry
 from deepagent_platform.models.providers.base import Completion, Json, OnText, Provider, tool_call
 from deepagent_platform.models.request import Request
-from deepagent_platform.util.text import one_line, to_json
+from deepagent_platform.util.text import to_json
 from deepagent_platform.util.threads import in_thread, raise_if_abandoned
 
 _SAMPLING = {"temperature": 0.2, "top_p": 0.9, "max_tokens": DEFAULT_REPLY_LIMITS["local"], "enable_thinking": False}
@@ -34,15 +33,14 @@ class EmbeddedProvider(Provider):
         functions = [tool["function"] for tool in request.tools]
         # With one tool that must be called, the model writes just its arguments, which a small one does better.
         only = functions[0] if len(functions) == 1 and request.must_call else None
-        turns, options = [_turn(entry) for entry in request.entries], _SAMPLING | self._params
-        if only and (choices := _sole_choices(only["parameters"])):
-            return await self._choose(request.system, turns, options, only, choices)
-        system = request.system
+        system, options = request.system, _SAMPLING | self._params
         if functions:
             schema = only["parameters"] if only else _choice(functions, may_answer=not request.must_call)
             options |= {"grammar_type": "json_schema", "grammar": to_json(schema | _GRAMMAR_OPTIONS)}
             system += _menu(functions, only, may_answer=not request.must_call)
-        completion = await in_thread(self._generate, system, turns, options)
+        turns = [{"role": "system", "content": system}] if system else []
+        turns += [_turn(entry) for entry in request.entries]
+        completion = await in_thread(self._generate, turns, options)
         if functions and completion.finish != "length":
             value = json.loads(completion.text)
             if only:
@@ -53,26 +51,9 @@ class EmbeddedProvider(Provider):
                 completion.text = value["answer"]
         return completion
 
-    async def _choose(
-        self, system: str, turns: list[Json], options: Json, tool: Json, choices: list[str]
-    ) -> Completion:
-        """Asked for one of some texts in JSON, the model keeps taking the most general. A numbered list cures that."""
-        lines = [f"{number}. {one_line(choice.replace('_', ' '), 200)}" for number, choice in enumerate(choices, 1)]
-        listed, order = "\n".join(lines), "Answer with its number and name only."
-        question = {"role": "user", "content": f"Choices:\n{listed}\n\n{turns[-1]['content']} {order}"}
-        grammar = {"grammar_type": "regex", "grammar": "|".join(map(re.escape, lines))}
-        completion = await in_thread(self._generate, system, [*turns[:-1], question], options | grammar)
-        if completion.finish != "length":
-            chosen = choices[int(completion.text.partition(".")[0]) - 1]
-            arguments = dict.fromkeys(tool["parameters"]["properties"], chosen)
-            completion.text, completion.calls = "", [tool_call(None, tool["name"], arguments)]
-        return completion
-
-    def _generate(self, system: str, turns: list[Json], options: Json) -> Completion:
+    def _generate(self, turns: list[Json], options: Json) -> Completion:
         import mistralrs
 
-        if system:
-            turns = [{"role": "system", "content": system}, *turns]
         pieces, completion = [], Completion("", [], finish=None)
         try:
             request = mistralrs.ChatCompletionRequest(messages=turns, model="default", stream=True, **options)
@@ -95,13 +76,6 @@ def _turn(entry: Entry) -> Json:
         return {"role": "user", "content": f"The tool answered:\n{entry.output}"}
     calls = [to_json({"tool": call.name, "arguments": call.args}) for call in entry.calls]
     return {"role": "assistant", "content": "\n".join(calls) or entry.text}
-
-
-def _sole_choices(schema: Json) -> list[str]:
-    """The texts to choose from, if that is all that a schema asks for."""
-    properties = list(schema.get("properties", {}).values())
-    choices = properties[0].get("enum", []) if len(properties) == 1 and isinstance(properties[0], dict) else []
-    return choices if all(isinstance(choice, str) for choice in choices) else []
 
 
 def _choice(functions: list[Json], *, may_answer: bool) -> Json:
