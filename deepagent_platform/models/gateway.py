@@ -117,5 +117,7 @@ def _notices(name: str, model: ModelEntry, registry: Registry) -> list[Notice]:
             Notice(f'{label} is priced as {listed} ({price}); if this address charges otherwise, set its "price"')
         )
     if model.provider == "local":
-        notices.append(Notice("the embedded model is slow, and good only at sorting; a hosted model does much better"))
+        notices.append(
+            Notice("the embedded model is slow, and good only at simple sorting; a hosted model does much better")
+        )
     return notices
