@@ -225,8 +225,9 @@ class Agent:
             return self.result.from_text(text)
         # The lead's earlier words were about work to come, unless it was only reminded of its todos.
         if not text and (self.id != LEAD or self.conversation.reminded):
-            text = self.conversation.last_text
-        if not text or is_a_written_call(text, self.setup.tools):
+            earlier = self.conversation.last_text
+            text = "" if is_a_written_call(earlier, self.setup.tools) else earlier
+        if not text:
             raise WrongResult("the answer is empty")
         return text
 

@@ -28,7 +28,7 @@ class Result:
         self._validator = result_schema.validator(schema)
         self._is_text = schema.get("type") == "string"
         self._is_wrapped = not tool_schema.is_plain_object(schema)
-        offered: dict[str, Any] = {"properties": {}, **schema}
+        offered = schema
         if self._is_wrapped:
             offered = {
                 "type": "object",

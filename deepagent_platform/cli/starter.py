@@ -7,10 +7,10 @@ from pathlib import Path
 from deepagent_platform.config.sources import STARTER
 from deepagent_platform.config.workflows import SHIPPED
 from deepagent_platform.errors import UsageError
-from deepagent_platform.store.database import Store
+from deepagent_platform.store.database import STORE_FOLDER, Store
 from deepagent_platform.util.text import suggest
 
-_SCHEMAS = ".deepagent/schemas/"
+_SCHEMAS = f"{STORE_FOLDER}/schemas/"
 _SCHEMA_LINE = re.compile(r"(?<=\$schema=)((?:\.\./)*)schemas/")
 
 

@@ -18,6 +18,7 @@ from deepagent_platform.events import AnyEvent, Event, FileWritten, RunStarted, 
 from deepagent_platform.util.text import digest
 
 FORMAT = 1
+STORE_FOLDER = ".deepagent"
 E = TypeVar("E", bound=Event)
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 _decode = msgspec.json.Decoder(list[AnyEvent]).decode
@@ -42,7 +43,7 @@ class Store:
     LOCK_SECONDS = 60
 
     def __init__(self, root: Path) -> None:
-        self.folder = root / ".deepagent"
+        self.folder = root / STORE_FOLDER
         self.path = self.folder / "runs.db"
         self._connection: sqlite3.Connection | None = None
 

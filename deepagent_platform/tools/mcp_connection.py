@@ -17,10 +17,6 @@ _PATIENCE_SECONDS = 3
 _END_SECONDS = 10
 
 
-class ServerDown(RunStopped):
-    """An MCP server did not start."""
-
-
 class McpConnection:
     def __init__(self, name: str, spec: McpServer, root: Path, tool_seconds: float) -> None:
         self._mcp = require("mcp", "mcp")
@@ -115,14 +111,14 @@ class McpConnection:
                 if self._holder is asyncio.current_task():
                     self._client = None
 
-    def _explain(self, error: Exception, log: str) -> ServerDown:
+    def _explain(self, error: Exception, log: str) -> RunStopped:
         is_late = isinstance(innermost(error), TimeoutError)
         what = f"it gave no answer in {self._start_seconds:g} s" if is_late else describe(error)
         cause = one_line(f"{what} {log[-300:]}", 600)
         for secret in (*self._spec.env.values(), *self._spec.headers.values(), self._spec.url or ""):
             if len(secret) > 7:
                 cause = cause.replace(secret, "[hidden]")
-        return ServerDown(f'the MCP server "{self._name}" did not start: {cause}')
+        return RunStopped(f'the MCP server "{self._name}" did not start: {cause}')
 
     async def _transport(self, stack: AsyncExitStack, log: Any) -> Any:
         spec = self._spec

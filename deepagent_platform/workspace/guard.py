@@ -11,9 +11,9 @@ from pathspec import GitIgnoreSpec
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import ToolError
+from deepagent_platform.store.database import STORE_FOLDER
 from deepagent_platform.workspace.credentials import is_credential
 
-STORE_FOLDER = ".deepagent"
 _PACKAGE = Path(__file__).parent.parent
 
 

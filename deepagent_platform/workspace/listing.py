@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from deepagent_platform.store.database import STORE_FOLDER
 from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.git import ignored_below, repository_of
-from deepagent_platform.workspace.guard import STORE_FOLDER, Guard
+from deepagent_platform.workspace.guard import Guard
 
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 # Nobody means these when they name a folder, so they are left out without a word.

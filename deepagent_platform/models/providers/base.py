@@ -12,6 +12,8 @@ from deepagent_platform.models.request import Request
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
+NO_GEMINI_SIGNATURE = "skip_thought_signature_validator"
+"""Gemini takes this in place of a signature, for a call that it did not make."""
 
 
 @dataclass

@@ -8,11 +8,12 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 
+from deepagent_platform.models.providers.base import NO_GEMINI_SIGNATURE
 from deepagent_platform.models.providers.langchain_adapter import LangChainProvider
 from deepagent_platform.models.request import Request
 
-# Google documents these words for a call that Gemini did not make. The SDK writes the bytes out as the words again.
-_UNSIGNED = base64.urlsafe_b64decode("skip_thought_signature_validator")
+# The SDK takes bytes, and writes them out as these words again.
+_UNSIGNED = base64.urlsafe_b64decode(NO_GEMINI_SIGNATURE)
 
 
 class Gemini(LangChainProvider):

@@ -51,7 +51,8 @@ class History:
         """The native parts of a reply to `request`, marked with what they are bound to."""
         if native is None:
             return None
-        return native | {"origin": self._origin, "prefix": self._prefixes(request, _ordered_entries(request))[-1]}
+        prefix = self._prefixes(request, _ordered_entries(request))[-1] if self._binds_thinking else ""
+        return native | {"origin": self._origin, "prefix": prefix}
 
     def _takes(self, reply: Replied, prefix: str) -> bool:
         assert reply.native

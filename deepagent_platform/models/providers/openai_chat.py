@@ -7,15 +7,23 @@ from typing import Any, ClassVar
 from deepagent_platform.events import Entry, Said, ToolFinished, Usage
 from deepagent_platform.models.catalog import ModelEntry
 from deepagent_platform.models.prices import billing_of
-from deepagent_platform.models.providers.base import BrokenReply, Completion, Json, OnText, extras, extras_of, tool_call
+from deepagent_platform.models.providers.base import (
+    NO_GEMINI_SIGNATURE,
+    BrokenReply,
+    Completion,
+    Json,
+    OnText,
+    extras,
+    extras_of,
+    tool_call,
+)
 from deepagent_platform.models.providers.openai_sdk import OpenAIProvider, tokens_of
 from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import to_json
 
 _REASONING = ("reasoning_content", "reasoning_details")
 _OPENAIS_OWN = re.compile(r"(.*[/.])?(gpt-(?!oss)|o\d|chatgpt|codex)")
-# Gemini takes this in place of a signature, for a call that it did not make.
-_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": NO_GEMINI_SIGNATURE}}}
 
 
 class ChatCompletions(OpenAIProvider):
