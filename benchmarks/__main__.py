@@ -3,6 +3,7 @@
 import compileall
 import sys
 
+from benchmarks.commands import commands
 from benchmarks.dispatching import (
     concurrent_runs,
     dispatch,
@@ -32,6 +33,7 @@ ALL = {
         overheads,
         rate_limit,
         editing,
+        commands,
         workers,
         wide,
     )

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 LEAD = "lead"
 SUBMIT = "submit_result"
+USUAL_MODE = 0o644
 Effect = Literal["none", "read", "write", "external", "resumable"]
 Status = Literal["running", "done", "incomplete", "stopped", "interrupted"]
 
@@ -104,7 +105,7 @@ class RunFinished(Event):
     refused_prompt: bool = False
     """The prompt got no reply, so it leaves the conversation if another follows instead of a resume."""
     code: str = ""
-    """Why the lead failed, if it did, in the codes of a failed task."""
+    """Why the lead or the run's check failed, if one did, in the codes of a failed task."""
 
 
 class Said(Event):
@@ -112,7 +113,7 @@ class Said(Event):
 
     agent: str
     text: str
-    kind: Literal["prompt", "note", "recital", "repair", "reminder"] = "prompt"
+    kind: Literal["prompt", "note", "recital", "repair", "reminder", "check_failed", "conflict"] = "prompt"
 
 
 class Replied(Event):
@@ -190,18 +191,64 @@ class FileRead(Event):
     agent: str
     path: str
     digest: str
+    is_virtual: bool = False
 
 
-class FileWritten(Event):
-    """An agent wrote a file. `base` is the fingerprint of the disk's version that it builds on; null for none."""
-
+class FileChanged(Event, kw_only=True):
     agent: str
     path: str
-    content: str
     base: str | None
+    """The fingerprint of the version that the change builds on; null for none."""
+    layer: str = ""
+    """The task that alone sees the change, until it succeeds. Empty for the run's files."""
     on_disk: bool = False
+    is_undoable: bool = False
     original: str | None = None
-    """At the run's first write to a file that exists, its text before."""
+    """The file's content before, at the first change in a layer and at each one on the disk."""
+    original_mode: int = USUAL_MODE
+    is_base64: bool = False
+    """The contents are in base64, because one of them is not UTF-8 text."""
+
+
+class FileWritten(FileChanged, kw_only=True):
+    """A file was written, in a task's `layer`, in the run's virtual files or `on_disk`."""
+
+    content: str
+    mode: int = USUAL_MODE
+    moved_from: str | None = None
+
+
+class FileDeleted(FileChanged, kw_only=True):
+    """A file was deleted, or moved away."""
+
+
+class ChangesDropped(Event):
+    """A task's layer was brought up to date: `paths` are written anew, and `conflicts` are left to its agent."""
+
+    task: str
+    paths: list[str]
+    conflicts: list[str]
+
+
+class CheckFinished(Event):
+    """We ran a check. `files` is a fingerprint of the changes that it saw."""
+
+    agent: str
+    name: str
+    command: str
+    exit_code: int
+    output: str
+    seconds: float
+    files: str
+    call: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def verdict(self) -> str:
+        return f'the check "{self.name}" {"passed" if self.ok else f"failed with exit code {self.exit_code}"}'
 
 
 class InputGiven(Event):
@@ -265,6 +312,7 @@ class TaskQueued(Event):
     phase: str
     description: str
     schema: Any = None
+    is_draft: bool = False
 
 
 class TaskRequeued(Event):
@@ -293,6 +341,8 @@ class TaskFinished(Event):
     tokens: int = 0
     cost: float = 0.0
     source: str | None = None
+    files: list[str] = []
+    """The paths that it changed."""
 
 
 class Notice(Event):
@@ -328,6 +378,9 @@ AnyEvent = (
     | RosterTold
     | FileRead
     | FileWritten
+    | FileDeleted
+    | ChangesDropped
+    | CheckFinished
     | InputGiven
     | ScriptStarted
     | ScriptStepped

@@ -52,6 +52,19 @@ def starter(project):
     return project
 
 
+@pytest.fixture
+def editors(project):
+    """A project whose `worker` can write and run commands. Its scripts have `work(description, options)`."""
+    tools = "[default, write_file, edit_file, delete_file, move_file, execute]"
+    project.write("subagents/worker.yaml", f"description: Works\nsystem_prompt: WORKER\ntools: {tools}\n")
+    project.configure(agent={"tools": ["default", "execute"]})
+    project.preamble = (
+        "const request = (description, more) => ({description, subagentType: 'worker', ...more});\n"
+        "const work = (description, more) => task(request(description, more)).catch((error) => `! ${error.code}`);\n"
+    )
+    return project
+
+
 def needs(found, what):
     if not found and os.environ.get("CI"):
         pytest.fail(f"{what} is missing, and CI skips nothing")

@@ -1,5 +1,6 @@
 """A user's project in a folder, driven through the command line or the public API. Benchmarks use it too."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import yaml
 
 from deepagent_platform import Unfinished, load
 from tests import forked
+from tests.scripted import call
 
 REPOSITORY = Path(__file__).parent.parent
 DEEPAGENT = str(Path(sys.executable).parent / "deepagent")
@@ -61,6 +63,9 @@ class Project:
             "limits": {"retries": 1},
         }
         self.processes = []
+        self.preamble = ""
+        self.launcher = []
+        """What the command is started through, such as a change of user."""
         self.configure()
         self.write("subagents/worker.yaml", "description: Works\nsystem_prompt: WORKER\n")
 
@@ -79,7 +84,7 @@ class Project:
         self.configure(models={"main": self.config["models"]["main"] | keys})
 
     def save_workflow(self, code, name="job"):
-        self.write(f"workflows/{name}.js", f'export const meta = {{description: "A job"}};\n{code}')
+        self.write(f"workflows/{name}.js", f'export const meta = {{description: "A job"}};\n{self.preamble}{code}')
 
     def team(self, **options):
         return load(self.root / "agents.yaml", workspace=self.root, **options)
@@ -100,7 +105,10 @@ class Project:
     def start(self, *arguments, env=None, **options):
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.root}
         process = subprocess.Popen(
-            [DEEPAGENT, *map(str, arguments)], env=os.environ | (env or {}), text=True, **streams | options
+            [*self.launcher, DEEPAGENT, *map(str, arguments)],
+            env=os.environ | (env or {}),
+            text=True,
+            **streams | options,
         )
         self.processes.append(process)
         return process
@@ -108,7 +116,7 @@ class Project:
     def cli(self, *arguments, code=0, stdin="", env=None, cwd=None, **options):
         """Settings for Python itself or for the process need the real executable."""
         env, cwd = env or {}, cwd or self.root
-        if self.forks and not options and not any(name.startswith("PYTHON") for name in env):
+        if self.forks and not (options or self.launcher) and not any(name.startswith("PYTHON") for name in env):
             ended, out, err = forked.run([*map(str, arguments)], os.environ | env, cwd, stdin, _PATIENCE)
         else:
             process = self.start(*arguments, env=env, cwd=cwd, **options)
@@ -143,3 +151,23 @@ def lead(*replies, tasks=lambda request: f"did {request.prompt}"):
         return replies[request.turn] if request.turn < len(replies) else request.last
 
     return brain
+
+
+def steps(**plans):
+    """A brain for tasks. The one whose description is a key here gives those replies in turn, then "done"."""
+
+    async def brain(request):
+        plan = plans[request.prompt]
+        reply = plan[request.turn] if request.turn < len(plan) else "done"
+        reply = reply(request) if callable(reply) else reply
+        return await reply if inspect.isawaitable(reply) else reply
+
+    return brain
+
+
+def edit(path, old, new, **more):
+    return call("edit_file", file_path=path, old_string=old, new_string=new, **more)
+
+
+def write(path, content):
+    return call("write_file", file_path=path, content=content)

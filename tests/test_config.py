@@ -225,13 +225,13 @@ def test_claude_code_subagents_load_unchanged_with_grouped_warnings(project):
     project.configure(subagent_dirs=["subagents", ".claude/agents"])
     description = "Use for: 'a' #1\n<example>\nuser: \"Is it safe?\"\n</example>"
     for n in range(200):
-        front = f"name: c-1.{n}\ndescription: {description}\ntools: Read, Grep, Edit, Bash, mcp__x__y\ndisallowedTools: Grep\nmodel: sonnet\ncolor: red"
+        front = f"name: c-1.{n}\ndescription: {description}\ntools: Read, Grep, Edit, Bash, Bash(git:*), mcp__x__y\ndisallowedTools: Grep\nmodel: sonnet\ncolor: red"
         project.write(f".claude/agents/{n}.md", f"---\n{front}\n---\nIn {{{{ROOT}}}}.\n\n---\n\nMore.\n")
     loaded = subagent(project, "c-1.7")
     assert (loaded.description, loaded.prompt) == (description, "In {{ROOT}}.\n\n---\n\nMore.")
-    assert (loaded.tools, loaded.model) == (("read_file", "edit_file"), "main")
+    assert (loaded.tools, loaded.model) == (("read_file", "edit_file", "execute"), "main")
     warnings = project.cli("validate").stdout
-    assert '"Bash" (200 files)' in warnings
+    assert '"Bash(git:*)" (200 files)' in warnings
     assert warnings.count("\n") <= 6
     project.cli("validate", "--strict", code=1)
 

@@ -137,8 +137,8 @@ def test_apply_writes_all_that_it_can_and_names_the_rest(project):
     (project.root / "c.txt").chmod(0o444)
     project.write("d", "a file where a folder is needed")
     told = project.cli("apply", code=3).stderr
-    assert paths_after(told, "refused") == ["locked/b.txt", "c.txt", "d/e.txt"]
-    assert paths_after(told, "look closely at") == ["Makefile", ".github/workflows/ci.yml"]
+    assert paths_after(told, "refused") == ["c.txt", "d/e.txt", "locked/b.txt"]
+    assert paths_after(told, "look closely at") == [".github/workflows/ci.yml", "Makefile"]
     assert "Errno" not in told
     assert [
         path for path in paths if os.path.isfile(project.root / path) and (project.root / path).read_text() == "x"

@@ -144,10 +144,13 @@ def test_parallel_edits_all_land_and_a_stale_overwrite_is_refused(project, serve
     text, writes = (
         project.js("""const ask = (description) => task({description: `${description}`, subagentType: "worker"});
         await Promise.all([...Array(20).keys()].map(ask));
-        [await tools.readFile("list.txt"), await Promise.all(["a", "b"].map(ask))]""")
+        [await tools.readFile("list.txt"), [await ask("a"), await ask("b")]]""")
     )
     assert text == "done\r\n" * 20
-    assert sorted(writes) == ["Error: new.txt was changed by someone else; read it, then write again", "Wrote new.txt."]
+    assert sorted(writes) == [
+        "Error: new.txt was changed by someone else, or by a command; read it, then write again",
+        "Wrote new.txt.",
+    ]
 
 
 def test_apply_writes_virtual_files_and_refuses_those_changed_since(project):

@@ -56,5 +56,8 @@ def test_a_cached_task_counts_as_saved_and_not_as_spent():
 
 
 def test_an_applied_file_is_no_longer_virtual():
-    written = [ev.FileWritten(ev.LEAD, "a/b.txt", "x", None, on_disk=on_disk) for on_disk in (False, True)]
+    written = [
+        ev.FileWritten(agent=ev.LEAD, path="a/b.txt", content="x", base=None, on_disk=on_disk)
+        for on_disk in (False, True)
+    ]
     assert ([*fold(written[0]).virtual_files], fold(*written).virtual_files) == (["a/b.txt"], {})

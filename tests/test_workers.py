@@ -1,12 +1,13 @@
 import base64
 import os
+import shutil
 import signal
 import threading
 from collections import Counter
 
 import pytest
 
-from tests.project import Project, wait_for
+from tests.project import Project, steps, wait_for, write
 from tests.scripted import after, call
 from tests.temporal import Temporal, free_port, start_worker
 
@@ -170,3 +171,18 @@ def test_a_call_that_a_worker_refused_before_it_ran_starts_again_on_a_resume(rem
     stale.wait(30)
     start_worker(remote)
     assert remote.cli("resume").stdout == "ran\n"
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_commands_and_checks_run_on_a_workers_checkout_under_the_layer(editors, temporal, server, tmp_path, writes):
+    temporal.serve(editors)
+    editors.write("f", "disk\n")
+    editors.configure(checks={"test": "grep -q worker f"}, sandbox={"env": ["WHERE"]}, workspace={"write": writes})
+    editors.save_workflow("[await work('a', {check: 'test'}), (await tools.execute('cat f g')).output]")
+    checkout = shutil.copytree(editors.root, tmp_path / "checkout")
+    start_worker(editors, cwd=checkout, env={"WHERE": "worker"})
+    server.brain = steps(a=[write("g", "layer\n"), "done", call("execute", command="echo $WHERE | cat - g >> f")])
+    assert editors.json("workflow", "job") == ["done", "disk\nworker\nlayer\nlayer\n"]
+    assert ((checkout / "f").read_text(), (checkout / "g").exists()) == ("disk\n", False)
+    (checkout / "f").write_text("worker\n")
+    assert "could pass on the wrong files" in editors.cli("workflow", "job", code=3).stderr

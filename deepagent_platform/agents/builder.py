@@ -40,7 +40,9 @@ class AgentBuilder:
         """`leading` gives the capabilities that only the lead has, from the tools that it lists."""
         profile = await self.models.profile(registry, definition.model)
         listed = await self.toolbox.find(registry, definition.tools)
-        capabilities = [Capability(listed)]
+        on_disk = registry.config.workspace.write
+        writes = instruction("writes", is_lead=leading, on_disk=on_disk) if registry.can_write(definition) else ""
+        capabilities = [Capability(listed, writes)]
         if definition.todos:
             capabilities.append(Todos(self.journal))
         if leading:

@@ -86,6 +86,13 @@ class Agent:
         if isinstance(last, Replied) and not last.calls:
             self._conclude(last)
 
+    def send_back(self, objection: Said) -> None:
+        """Refuse its answer, so that it goes on."""
+        for call in [call for call in self.conversation.calls if call.id not in self.conversation.results]:
+            self._refuse(call, "not accepted yet")
+        self.journal.emit(objection)
+        self.is_done = False
+
     def _is_the_answer(self, name: str) -> bool:
         return name in self.setup.tools and self.setup.tools[name].is_the_answer
 
@@ -181,8 +188,10 @@ class Agent:
     async def _run_together(self, calls: list[ToolCall]) -> None:
         """All finish, so that none loses paid work to another's error; then the first error is raised."""
         space = ResultSpace(each=self.setup.max_input_bytes, together=self.setup.max_result_bytes, calls=len(calls))
-        if len(calls) == 1:
-            await self._use(calls[0], space)
+        tools = self.setup.tools
+        if len(calls) == 1 or any(call.name in tools and tools[call.name].keeps_order for call in calls):
+            for call in calls:
+                await self._use(call, space)
             return
         for outcome in await asyncio.gather(*(self._use(call, space) for call in calls), return_exceptions=True):
             if isinstance(outcome, BaseException):

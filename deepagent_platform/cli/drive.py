@@ -82,6 +82,7 @@ async def opened(
         allow=flags.allow,
         cache=flags.cache,
         watch=flags.watch,
+        checks=flags.checks,
         **options,
     ) as session:
         # By then the provider's SDK is imported too.
@@ -144,10 +145,16 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
         return f"{shlex.join(words)} {options}".rstrip()
 
     if outcome.files:
-        say(f"{count(len(outcome.files), 'virtual file')}; write with: {'/apply' if in_chat else command('apply')}")
+        how = f"write with: {'/apply' if in_chat else command('apply')}"
+        if outcome.code == "check_failed":
+            how = f"see with: {command('apply', '--dry-run --no-check')}"
+        say(f"{count(len(outcome.files), 'virtual file')}; {how}")
     if not flags.quiet:
         say(f"run {outcome.id}: {summary(outcome.totals)}")
     if outcome.status == "done":
+        return
+    if outcome.code == "check_failed":
+        say(outcome.reason)
         return
     say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
     if not in_chat:
@@ -187,6 +194,8 @@ def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **op
             outcome = await perform(session, progress, action)
             fails = _present(flags, session, outcome)
             closing_words(flags, outcome)
+            if outcome.code == "check_failed":
+                return 1
             return {"done": int(fails), "interrupted": 130}.get(outcome.status, 3)
 
     return uvloop.run(main())

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from deepagent_platform.cli.options import CONFIG, WORKSPACE, Flags, with_flags
+from deepagent_platform.cli.options import CHECK, CONFIG, WORKSPACE, Flags, with_flags
 from deepagent_platform.cli.terminal import answer, answer_diff, answer_json, say
 from deepagent_platform.errors import UsageError
 from deepagent_platform.util.text import count, one_line, to_json
 
 if TYPE_CHECKING:
+    from deepagent_platform.runtime.applying import Applied
     from deepagent_platform.store.database import Store
 
 _RUN = click.argument("run_id", metavar="[RUN]", required=False)
@@ -37,6 +38,7 @@ def _store(flags: Flags) -> "Store":
 def runs(flags: Flags, prune: bool, keep: int, everything: bool) -> int:
     """List the stored runs, the latest first."""
     from deepagent_platform.report.overview import cost_of
+    from deepagent_platform.store.state import RunState
 
     with _store(flags) as store:
         stored = store.runs()
@@ -44,7 +46,7 @@ def runs(flags: Flags, prune: bool, keep: int, everything: bool) -> int:
             old = [
                 run
                 for run in stored[keep:]
-                if everything or (run.status == "done" and not store.has_virtual_files(run.number))
+                if everything or (run.status == "done" and not RunState(store.events(run.number)).virtual_files)
             ]
             deleted = store.delete(old)
             say(f"deleted {count(deleted, 'run')}, kept {len(stored) - deleted:,}")
@@ -103,13 +105,18 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
 @click.command()
 @_RUN
 @click.option("--dry-run", is_flag=True, help="Only show the diff.")
-@with_flags([*CONFIG, WORKSPACE])
-def apply(flags: Flags, run_id: str | None, dry_run: bool) -> int:
+@click.option("--only", multiple=True, metavar="GLOB", help="Take only these files; repeat it for several.")
+@click.option("--undo", is_flag=True, help="Take back what the run has put on the disk.")
+@click.option("--no-check", is_flag=True, help="Skip the checks that the run was started with.")
+@with_flags([*CONFIG, WORKSPACE, CHECK])
+def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...], undo: bool, no_check: bool) -> int:
     """Show the diff of a run's virtual files, and write them."""
+    from deepagent_platform.runtime.applying import Applier
     from deepagent_platform.store.state import RunState
-    from deepagent_platform.workspace.apply import apply_files, tally
-    from deepagent_platform.workspace.guard import Guard
+    from deepagent_platform.workspace.view import Workspace
 
+    if flags.checks and (undo or no_check):
+        raise UsageError(f"--check does not go with {'--undo' if undo else '--no-check'}")
     team, run, _ = flags.team().reopened(run_id)
     assert team.workspace
     folder = team.workspace.resolve()
@@ -117,15 +124,29 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool) -> int:
     if not flags.workspace and not any(_is_around(Path.cwd(), place) for place in places):
         raise UsageError(f"run {run.id} worked in {folder}, not here; name the folder to write to with --workspace")
     with team.store() as store, store.hold(run.id):
-        changes = apply_files(
-            RunState(store.events(run.number)).virtual_files.values(),
-            Guard(str(folder), team.registry),
-            lambda written: store.append(run.number, [written]),
-            show=answer_diff,
-            dry_run=dry_run,
-        )
-    say(tally(changes, str(folder), dry_run=dry_run))
-    return 3 if any(change.refusal for change in changes) else 0
+        state, disk = RunState(store.events(run.number)), Workspace(folder, lambda: team.registry)
+        applier = Applier(state, disk, lambda event: store.append(run.number, [event]), only, dry_run)
+        checks = flags.checks or (() if no_check else state.start.options.get("checks", ()))
+        applied = applier.undo() if undo else applier.write(checks)
+    verbs = ("restored", "would restore") if undo else ("wrote", "would write")
+    return _report(applied, str(folder), verbs[dry_run])
+
+
+def _report(applied: "Applied", folder: str, verb: str) -> int:
+    from deepagent_platform.workspace.summary import patch, tally
+
+    refused = [step for step in applied.steps if step.refusal]
+    for check in applied.checks:
+        say(check.verdict if check.ok else f"{check.verdict}:\n{check.output.rstrip()}")
+    if applied.is_withheld:
+        for step in refused:
+            say(f"refused {one_line(step.path, 500)}: {step.refusal}")
+        advice = "--only leaves files out" if refused else "--dry-run --no-check shows the changes"
+        say(f"wrote nothing in {folder}; {advice}")
+        return 3 if refused else 1
+    answer_diff(patch(applied.steps))
+    say(tally(applied.steps, folder, verb))
+    return 3 if refused else 0
 
 
 def _is_around(one: Path, other: Path) -> bool:

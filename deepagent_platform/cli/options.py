@@ -36,6 +36,7 @@ class Flags:
     cache: bool = False
     watch: bool = False
     allow: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
     quiet: bool = False
     as_json: bool = False
 
@@ -90,8 +91,12 @@ CHAT = [
     WORKSPACE,
     click.option("--quiet", "-q", is_flag=True, help="Print only the answer, warnings and errors."),
 ]
+CHECK = click.option(
+    "--check", "checks", multiple=True, metavar="NAME", help="Exit 1 unless this check passes on the run's files."
+)
 RUN = [
     *CHAT,
+    CHECK,
     click.option("--watch", is_flag=True, help="Reload the config when its files change."),
     click.option("--json", "as_json", is_flag=True, help="Print the run's events as JSON lines instead of the answer."),
 ]

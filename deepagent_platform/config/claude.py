@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from deepagent_platform.config import providers
 from deepagent_platform.config.document import Document, Node, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place
-from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS, Names, Section, Subagent
+from deepagent_platform.config.schema import READ_TOOLS, WORKSPACE_TOOLS, Names, Section, Subagent
 from deepagent_platform.config.shape import check
 from deepagent_platform.util.text import count, nearest
 
@@ -20,6 +20,7 @@ _TOOLS = {
     "Write": "write_file",
     "Edit": "edit_file",
     "MultiEdit": "edit_file",
+    "Bash": "execute",
 }
 _ALIASES = ("inherit", "default", "sonnet", "opus", "haiku", "fable", "opusplan", "best")
 _OURS = [key for key in Subagent.model_fields if key not in ("system_prompt", "prompt_file", "vars")]
@@ -107,9 +108,10 @@ def translate(
         server, _, tool = name.removeprefix("mcp__").removesuffix("__*").partition("__")
         if server.partition(".")[0] in tools:
             return (f"{server}.{tool}" if tool else server,)
-        if name == "*":
+        if name in ("*", "default"):
             return READ_TOOLS
-        return tuple(filter(FILE_TOOLS.__contains__, [_TOOLS.get(name, name)]))
+        own = _TOOLS.get(name, name)
+        return (own,) if own in WORKSPACE_TOOLS and own not in tools else ()
 
     asked = READ_TOOLS if spec.tools is None else spec.tools
     denied = {tool for name in markdown.disallowed for tool in ours(name.partition("(")[0])}

@@ -23,6 +23,7 @@ from deepagent_platform.config.schema import (
     LEAD_TOOLS,
     READ_TOOLS,
     RESERVED_TOOLS,
+    WORKSPACE_TOOLS,
     AgentConfig,
     Config,
     Subagent,
@@ -131,13 +132,13 @@ class _Load:
     def registry(self) -> Registry:
         config = self.config
         self.check_top_level()
-        default_tools = (*FILE_TOOLS, *self.overrides.extra_tools)
+        default_tools = (*(name for name in FILE_TOOLS if name not in config.tools), *self.overrides.extra_tools)
         lead = Definition(
             name="lead",
             description="",
             prompt=self.prompt(config.agent, self.document, ("agent",)),
             model=self.lead_model,
-            tools=(*(default_tools if config.agent.tools is None else config.agent.tools), *self.servers),
+            tools=(*self.granted(config.agent.tools, default_tools), *self.servers),
             todos=config.agent.todos,
             max_turns=config.agent.max_turns or config.limits.max_turns,
         )
@@ -164,8 +165,17 @@ class _Load:
             env=MappingProxyType(self.dotenv | environment.process_environment()),
             dotenv=self.dotenv,
             document=self.document,
+            custom_tools=(*self.custom_tools,),
+            models=(*config.models, *self.overrides.extra_models),
             editor_servers=(*self.servers,),
         )
+
+    def granted(self, listed: tuple[str, ...] | None, default: tuple[str, ...]) -> tuple[str, ...]:
+        if listed is None:
+            return default
+        if "default" not in listed or "default" in self.custom_tools:
+            return listed
+        return tuple(dict.fromkeys(tool for name in listed for tool in (default if name == "default" else [name])))
 
     def report(self, place: Place, problem: str | None) -> None:
         if problem and self.is_readable:
@@ -190,7 +200,7 @@ class _Load:
             if name in RESERVED_TOOLS or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
                 rule = "is built in" if name in RESERVED_TOOLS else "should be 1 to 64 letters, digits, _ or -"
                 self.report(self.document.key_place("tools", name), f'the tool name "{name}" {rule}; rename it')
-        self.check_tools(config.approve, place("approve"), (*FILE_TOOLS, *LEAD_TOOLS))
+        self.check_tools(config.approve, place("approve"), (*WORKSPACE_TOOLS, *LEAD_TOOLS))
         for name in config.subagent_dirs:
             if name != "subagents" and not (self.root / name).is_dir():
                 self.faults.append(place("subagent_dirs").find(name).fault(f'no folder "{name}" yet', "warning"))
@@ -208,7 +218,7 @@ class _Load:
         if spec.model and (problem := providers.problem_with(spec.model, self.models)):
             self.report(document.place(*path, "model"), problem)
         if spec.tools:
-            self.check_tools(spec.tools, document.place(*path, "tools"), FILE_TOOLS)
+            self.check_tools(spec.tools, document.place(*path, "tools"), (*WORKSPACE_TOOLS, "default"))
 
     def prompt(self, spec: AgentConfig, document: Document, path: KeyPath) -> str:
         variables = self.config.vars | spec.vars | self.vars
@@ -277,6 +287,9 @@ class _Load:
         self.check_references(spec, document, path)
         if entry.is_whole and not (spec.description or "").strip():
             self.faults.append(document.place(*path).fault('"description" is missing; the lead chooses by it'))
+        if spec.check is not None and spec.check not in (checks := [*self.config.checks, *self._dropped("checks")]):
+            advice = suggest(spec.check, checks) or f'; name its command under "checks" in {self.path.name}'
+            self.report(document.place(*path, "check"), f'unknown check "{spec.check}"{advice}')
         if spec.response_schema is not None:
             try:
                 result_schema.validator(spec.response_schema)
@@ -297,10 +310,11 @@ class _Load:
             description=(spec.description or "").strip(),
             prompt=entry.markdown.body.strip() if entry.markdown else self.prompt(spec, document, path),
             model=spec.model or self.lead_model,
-            tools=READ_TOOLS if spec.tools is None else spec.tools,
+            tools=self.granted(spec.tools, READ_TOOLS),
             todos=spec.todos,
             max_turns=spec.max_turns or self.config.limits.max_turns,
             response_schema=spec.response_schema,
             tags=spec.tags,
             files=spec.files,
+            check=spec.check,
         )

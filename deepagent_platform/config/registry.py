@@ -10,7 +10,15 @@ from deepagent_platform.config import providers
 from deepagent_platform.config.document import Document
 from deepagent_platform.config.environment import expand
 from deepagent_platform.config.faults import Fault
-from deepagent_platform.config.schema import Config, InterpreterConfig, ModelConfig, Temporal, ToolSource
+from deepagent_platform.config.schema import (
+    WORKSPACE_TOOLS,
+    WRITE_TOOLS,
+    Config,
+    InterpreterConfig,
+    ModelConfig,
+    Temporal,
+    ToolSource,
+)
 from deepagent_platform.config.workflows import Workflow
 from deepagent_platform.errors import UsageError
 from deepagent_platform.util.text import digest, some, suggest
@@ -30,6 +38,7 @@ class Definition:
     response_schema: dict[str, Any] | None = None
     tags: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    check: str | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -50,6 +59,9 @@ class Registry:
     env: Mapping[str, str] = field(repr=False)
     dotenv: Mapping[str, str] = field(repr=False)
     document: Document = field(repr=False)
+    custom_tools: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    """The names that `task({model})` takes."""
     editor_servers: tuple[str, ...] = ()
     """The entries of `tools` that come from an editor. The team can do without them."""
 
@@ -66,6 +78,20 @@ class Registry:
     def scripts_delegate(self) -> bool:
         """Whether the lead's scripts have subagents to call."""
         return bool(self.config.interpreter and self.config.interpreter.subagents and self.subagents)
+
+    @property
+    def lead_workflows(self) -> list[Workflow]:
+        """Those that the lead is told of."""
+        return [each for each in self.workflows.values() if self.config.checks or not each.meta.needs_checks]
+
+    def is_built_in(self, tool: str) -> bool:
+        return tool in WORKSPACE_TOOLS and tool not in self.custom_tools
+
+    def can_execute(self, agent: Definition) -> bool:
+        return "execute" in agent.tools and self.is_built_in("execute")
+
+    def can_write(self, agent: Definition) -> bool:
+        return self.can_execute(agent) or any(tool in WRITE_TOOLS and self.is_built_in(tool) for tool in agent.tools)
 
     def model(self, reference: str) -> ModelConfig:
         if reference in self.config.models:
@@ -93,7 +119,7 @@ class Registry:
             "the lead": self.lead.digest,
             **{
                 f"subagent {name}": digest(
-                    [agent.digest, agent.description, agent.response_schema, agent.tags, agent.files]
+                    [agent.digest, agent.description, agent.response_schema, agent.tags, agent.files, agent.check]
                 )
                 for name, agent in self.subagents.items()
             },

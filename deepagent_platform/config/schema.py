@@ -6,9 +6,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from wcmatch import glob
 
 READ_TOOLS = ("ls", "read_file", "glob", "grep")
-FILE_TOOLS = (*READ_TOOLS, "write_file", "edit_file")
+WRITE_TOOLS = ("write_file", "edit_file", "delete_file", "move_file")
+FILE_TOOLS = (*READ_TOOLS, *WRITE_TOOLS)
+WORKSPACE_TOOLS = (*FILE_TOOLS, "execute")
 LEAD_TOOLS = ("eval", "task", "run_workflow")
-RESERVED_TOOLS = (*FILE_TOOLS, *LEAD_TOOLS, "write_todos", "read_todos", "find_subagents", "submit_result")
+# A tool of the user's may have the name of any other built-in one, and takes its place.
+RESERVED_TOOLS = (
+    *(*READ_TOOLS, "write_file", "edit_file", *LEAD_TOOLS),
+    *("write_todos", "read_todos", "find_subagents", "submit_result"),
+)
 GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
 
 
@@ -105,8 +111,8 @@ class AgentConfig(Section):
     model: str | None = None
     """A name under `models`, or `provider:name`. Default: the lead's model, which defaults to the top-level one."""
     tools: Names | None = None
-    """File tools, names under `tools`, or `server.tool` for one tool of an MCP server.
-    Default: the read-only file tools for a subagent, all file tools for the lead."""
+    """File tools, `execute`, names under `tools`, or `server.tool` for one tool of an MCP server.
+    Default, and the meaning of the item `default`: the reading tools for a subagent, all file tools for the lead."""
     max_turns: Positive | None = None
     """Model calls for one task or prompt. Default: `limits.max_turns`."""
 
@@ -137,6 +143,8 @@ class Subagent(AgentConfig):
     """Labels for scripts. `deepagent review` uses every subagent tagged `reviewer`."""
     files: Names = ()
     """Globs of the files that it reviews. Default: all. A glob with no `/` matches in every folder."""
+    check: str | None = None
+    """A name under `checks`. Its tasks succeed only if that check passes on their changes."""
     enabled: bool = True
     """False hides it."""
 
@@ -156,12 +164,29 @@ class WorkspaceConfig(Section):
     """The files that agents see."""
 
     write: bool = False
-    """Write straight to the disk, instead of to the run's virtual files."""
+    """Write to the disk instead of to the run's virtual files: the lead at once, and a task when it succeeds."""
     deny: Names = ()
     """Paths that no tool may touch, in `.gitignore` syntax. They add to the built-in denials."""
     allow: Names = ()
     """Paths for which a built-in denial is lifted, in `.gitignore` syntax. The config's own `.env`, the store and
     what `deny` names stay denied, and private keys stay hidden."""
+
+
+class SandboxConfig(Section):
+    """What `execute` and checks may use."""
+
+    read: Names = ()
+    """Files and folders outside the workspace that commands may read, beside the system and what is on the PATH."""
+    env: Names = ()
+    """Variables to pass on, from the environment or the config's `.env`."""
+    network: bool = False
+    """Let commands reach the network, this machine's own ports included."""
+    seconds: Annotated[float, Field(gt=0, le=86_400)] = 300
+    """Time for one command or check."""
+    memory_mb: Annotated[int, Field(ge=64, le=10_000_000)] = 4096
+    """Memory for each process of a command."""
+    backend: Literal["auto", "bubblewrap", "landlock"] = "auto"
+    """How commands are confined. `auto` takes the first that works."""
 
 
 class McpServer(Section):
@@ -205,8 +230,10 @@ class Limits(Section):
     """Tasks in a run. Cached ones are not counted; those that fail before they start are."""
     max_turns: Positive = 30
     """Model calls for one task or prompt."""
+    check_repairs: Annotated[int, Field(ge=0, le=100)] = 3
+    """How often a task whose check fails may try again."""
     task_seconds: Amount = 600
-    """Time for one task. Queueing, rate limits and approvals are not counted."""
+    """Time for one task. Queueing, rate limits, approvals and its checks are not counted."""
     tool_seconds: Amount = 600
     """Time for one call of a file, Python or MCP tool."""
     request_seconds: Amount = 600
@@ -268,6 +295,10 @@ class Config(Section):
     """Folders of subagent files: YAML, or Markdown as Claude Code writes them."""
     workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig)
     """What agents may do with files."""
+    checks: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}
+    """Shell commands, by name, that show whether the files are right, as in `test: pytest -q`."""
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
+    """What commands may use."""
     tools: dict[str, ToolSource] = {}
     """Your own tools, by name."""
     approve: Names = ()

@@ -19,7 +19,19 @@ from deepagent_platform.util.text import suggest, to_json
 HOST_MODULE = "deepagent"
 SHIPPED = f"{HOST_MODULE}/"
 """What the names of the shipped files start with, also in an import."""
-HOST_EXPORTS = ("readItems", "room", "reviewFiles", "reviewParts", "estimate", "incomplete")
+HOST_EXPORTS = (
+    "readItems",
+    "room",
+    "reviewFiles",
+    "reviewParts",
+    "estimate",
+    "incomplete",
+    "checks",
+    "canMerge",
+    "draft",
+    "check",
+    "merge",
+)
 _TYPES: dict[str, Any] = {
     "string": str,
     "number": int | float,
@@ -57,6 +69,7 @@ class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Meta(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     description: str
     args: dict[str, Argument] = {}
+    needs_checks: bool = msgspec.field(default=False, name="needsChecks")
 
 
 @dataclass(frozen=True)

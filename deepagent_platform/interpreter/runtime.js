@@ -76,7 +76,7 @@
 
   async function workflow(name, given) {
     const { modules, args } = await host.loadWorkflow({ name, args: given ?? {} });
-    const loaded = { deepagent: host };
+    const loaded = { deepagent: new Proxy({}, { get: (_, name) => exported[name] ?? host[name] }) };
     for (const [file, body] of modules) {
       try {
         loaded[file] = await new AsyncFunction("args", "$modules", body)(args, loaded);
@@ -132,6 +132,10 @@
         if (delegates) Object.defineProperty(globalThis, name, { value, configurable: true });
         else delete globalThis[name];
       }
+      for (const [name, value] of Object.entries(helpers)) {
+        const isCalledAsOurs = typeof globalThis[name] !== "function" && new RegExp(`await ${name}\\(`).test(body);
+        if (delegates && (!(name in globalThis) || isCalledAsOurs)) globalThis[name] = value;
+      }
       const own = ++generation;
       waiting.clear();
       seed = given.seed;
@@ -166,8 +170,28 @@
     piece: ({ piece }) => pieces.push(piece),
   };
 
+  const idsOf = (drafts) => [drafts ?? []].flat().map((draft) => String(draft?.id ?? draft));
+
+  const dispatch = (name, request) =>
+    call("task", name, request?.from === undefined ? request : { ...request, from: idsOf(request.from) });
+
+  async function unwrapped(answer) {
+    const { value, failure: error } = await answer;
+    if (error) throw failure(error.code, error.message);
+    return value;
+  }
+
+  // Scripts often have variables of these names, which may take their place.
+  const helpers = {
+    draft: (request) => dispatch("draft", request),
+    check: (name, drafts) => unwrapped(host.check({ name, drafts: idsOf(drafts) })),
+    merge: (drafts) => unwrapped(host.merge({ drafts: idsOf(drafts) })),
+    readItems: (request) => host.readItems(request),
+  };
+  const exported = { ...helpers, canMerge: (drafts) => host.canMerge({ drafts: idsOf(drafts) }) };
+
   const delegation = {
-    task: (request) => call("task", "task", request),
+    task: (request) => dispatch("task", request),
     subagents: () => host.subagents(),
     workflow,
   };

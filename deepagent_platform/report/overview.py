@@ -39,6 +39,7 @@ class TaskView(msgspec.Struct):
     tokens: int = 0
     cost: float | None = 0.0
     steps: list[TranscriptEntry] = []
+    files: list[str] = []
 
 
 class Spending(msgspec.Struct):
@@ -58,6 +59,7 @@ class Overview(msgspec.Struct):
     scripts: list[dict[str, Any]]
     lead: list[TranscriptEntry]
     tasks: list[TaskView]
+    checks: list[ev.CheckFinished]
 
 
 def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
@@ -102,6 +104,7 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
         view.status, view.started = record.status, record.started
         if record.result:
             view.finished, view.result, view.error = record.result.at, record.result.value, record.result.error
+            view.files = record.result.files
     scripts = [
         {"id": name, "workflow": script.start.workflow, "code": script.start.code, "result": script.result}
         for name, script in state.scripts.items()
@@ -123,6 +126,7 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
         scripts,
         steps[ev.LEAD],
         [*tasks.values()],
+        sorted((check for own in state.checks.values() for check in own), key=lambda check: check.at),
     )
 
 
@@ -183,6 +187,7 @@ def as_plain_text(view: Overview) -> str:
         "Cost": [
             f"{name}: {count(spent.tokens, 'token')}, {money(spent.cost)}" for name, spent in view.by_subagent.items()
         ],
+        "Checks": head([f"{check.agent}: {check.verdict} ({check.seconds:.1f} s)" for check in view.checks], 50),
         "Virtual files": view.files,
         "Not finished": view.reason.splitlines(),
         "Answer": [] if view.answer is None else as_text(view.answer, 2).splitlines(),

@@ -8,6 +8,7 @@ from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Notice, Read, ToolFinished
 from deepagent_platform.runtime.run import Run
 from deepagent_platform.scripts.api import READING_HELPERS
+from deepagent_platform.store.layers import folders_above
 from deepagent_platform.tools.base import Caller
 from deepagent_platform.util.text import count, digest, one_line, to_json
 from deepagent_platform.util.threads import raise_if_abandoned
@@ -27,9 +28,8 @@ async def changed_files(run: Run) -> list[str]:
 def _changed_since_read(run: Run) -> set[str]:
     state = run.journal.state
     versions: dict[str, set[str]] = {}
-    for seen in list(state.versions_read.values()):
-        for path, version in seen.items():
-            versions.setdefault(path, set()).add(version)
+    for (_, path), version in list(state.seen_on_disk.items()):
+        versions.setdefault(path, set()).add(version)
     if state.input is not None:
         versions.pop(STANDARD_INPUT, None)
     changed = set()
@@ -40,9 +40,10 @@ def _changed_since_read(run: Run) -> set[str]:
         except ToolError:
             data = None
         now = None if data is None else digest(data)
-        if written := state.files.get(path):
-            is_same = now in (digest(written.content), state.last_read[path]) or (
-                not written.on_disk and now == written.base
+        if written := state.virtual_files.get(path) or state.files.on_disk.get(path):
+            own = digest(written.after.data) if written.after else None
+            is_same = now in (own, state.last_on_disk.get(path, own)) or (
+                path in state.virtual_files and now == written.base
             )
         else:
             is_same = seen_versions == {now}
@@ -80,9 +81,8 @@ async def _changed_since_searched(run: Run) -> set[str]:
         output, ok = await run.calls.output_of(tool, read.args, Caller("", is_script=is_script))
         if digest(output) != read.digest:
             changed |= _paths_that_differ(read, event.output, output) if ok and event.ok else {_subject(read)}
-    return {
-        path for path in changed if path not in state.files and not (path.endswith("/") and state.has_written_in(path))
-    }
+    own = state.files.touched
+    return changed - own - {folder for path in own for folder in folders_above(path)}
 
 
 def _subject(read: Read) -> str:

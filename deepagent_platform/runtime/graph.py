@@ -19,28 +19,30 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, interrupt
 
 from deepagent_platform.errors import ToolError, UsageError
-from deepagent_platform.events import LEAD, Entry, Event, FileWritten, Replied, Todo, TodosChanged, ToolFinished
+from deepagent_platform.events import LEAD, Entry, Event, FileChanged, Replied, Todo, TodosChanged, ToolFinished
 from deepagent_platform.models.providers.messages import to_entry, to_messages
 from deepagent_platform.runtime.options import RunOptions
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.runtime.turn import Turn
+from deepagent_platform.store.layers import change_of, content_of
 from deepagent_platform.tools.approvals import Approval, NobodyToAsk
 from deepagent_platform.util.threads import run_in_background
 from deepagent_platform.util.tracing import is_traced, look_for_listeners
+from deepagent_platform.workspace.writing import Writer
 
 OpenSession = Callable[[str | None, RunOptions], AbstractAsyncContextManager[Session]]
 """Opens the run of this id, or a new one."""
 _IDLE_SECONDS = 30
 
 
-def merge_files(before: dict[str, str], written: dict[str, str]) -> dict[str, str]:
+def merge_files(before: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
     return before | written
 
 
 class LeadState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
     todos: NotRequired[list[dict[str, str]]]
-    files: Annotated[dict[str, str], merge_files]
+    files: Annotated[dict[str, Any], merge_files]
     run_id: NotRequired[str]
     approvals: NotRequired[list[dict[str, Any]]]
     """The calls that this run has asked about. Each has `approved` once it is answered."""
@@ -89,7 +91,7 @@ class _OpenRun:
     def _note(self, event: Event) -> None:
         # The platform's own notes to the lead stay out of the caller's messages.
         is_message = isinstance(event, ToolFinished) or (isinstance(event, Replied) and event.stop == "done")
-        if isinstance(event, FileWritten) or (
+        if (isinstance(event, FileChanged) and not (event.layer or event.on_disk)) or (
             (is_message or isinstance(event, TodosChanged)) and getattr(event, "agent", None) == LEAD
         ):
             self._events.append(event)
@@ -101,9 +103,7 @@ class _OpenRun:
         update: dict[str, Any] = {"messages": to_messages(entries)}
         for entry, message in zip(entries, update["messages"], strict=True):
             message.id = entry.message_id if isinstance(entry, Replied) else None
-        if files := {
-            event.path: event.content for event in events if isinstance(event, FileWritten) and not event.on_disk
-        }:
+        if files := {event.path: content_of(change_of(event)) for event in events if isinstance(event, FileChanged)}:
             update["files"] = files
         if self.turn.outcome or any(isinstance(event, TodosChanged) for event in events):
             update["todos"] = msgspec.to_builtins(self.session.state.lead.todos)
@@ -194,7 +194,7 @@ def _bring_in(state: LeadState, session: Session) -> None:
     try:
         session.journal.emit(TodosChanged(LEAD, msgspec.convert(state.get("todos") or [], list[Todo])))
         for path, content in state["files"].items():
-            session.run.workspace.write(path, content, LEAD)
+            Writer(session.run.workspace, LEAD).put(path, content)
     except (ToolError, msgspec.ValidationError) as error:
         raise UsageError(f"in the graph's todos or files: {error}") from None
 

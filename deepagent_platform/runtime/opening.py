@@ -15,6 +15,7 @@ from deepagent_platform.events import LEAD, Notice, Replied, RunStarted, Usage
 from deepagent_platform.interpreter.process import Process
 from deepagent_platform.models.providers.connect import import_sdk
 from deepagent_platform.models.quote import Amount
+from deepagent_platform.runtime.applying import require_checks
 from deepagent_platform.runtime.limits import require_prices
 from deepagent_platform.runtime.live_config import LiveConfig, RunConfig
 from deepagent_platform.runtime.options import RunKind, RunOptions
@@ -95,6 +96,7 @@ def _start_event(config: LiveConfig, opening: Opening) -> RunStarted:
         "settings": {key: value for key, value in overrides.settings.items() if key not in _MAY_HOLD_SECRETS},
         "vars": overrides.vars,
         "cache": opening.options.get("cache", False),
+        "checks": list(opening.options.get("checks", ())),
         "presentation": opening.presentation,
     }
     return RunStarted(
@@ -139,6 +141,11 @@ async def _prepare(run: Run, runtime: Runtime, *, needs_prices: bool) -> None:
     was_advised = state.last_stop and "--max-cost" in state.last_stop.resume_flags.split()
     if needs_prices and not was_advised:
         await require_prices(run, has_lead=has_lead)
+    if registry.config.workspace.write:
+        run.dispatcher.landing.recover()
+    if checks := state.start.options.get("checks"):
+        require_checks(checks, registry)
+        await run.commands.prepare()
     await run.dispatcher.cache.open()
     if not has_lead and registry.temporal() is None:
         run.scripts.start_interpreter()

@@ -24,3 +24,5 @@ class RunOptions(TypedDict, total=False):
     """Emit the lead's words as they arrive."""
     retry_failed: bool
     """On a resume, also try again the tasks that failed for a lasting cause."""
+    checks: Iterable[str]
+    """Names under `checks`. The run is done only if they pass on its files."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.errors import DeepAgentError
 from deepagent_platform.events import Entry, Status, Todo, Totals
+from deepagent_platform.store.layers import content_of
 from deepagent_platform.store.state import RunState
 
 if TYPE_CHECKING:
@@ -21,20 +22,20 @@ class Outcome:
     """Why the run is not `done`."""
     totals: Totals
     todos: list[Todo]
-    files: dict[str, str]
-    """The virtual files, by path."""
+    files: dict[str, Any]
+    """The virtual files, by path: text, `bytes` where it is not UTF-8, or None for a deleted one."""
     resume_flags: str = ""
     changed_files: list[str] = field(default_factory=list)
     """Files that the run had read, and that were different when it was resumed."""
     code: str = ""
-    """Why the lead failed, if it did, in the codes of a failed task."""
+    """Why the lead or the run's check failed, if one did, in the codes of a failed task."""
     entries: list[Entry] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, run: str, state: RunState) -> "Outcome":
         finish, lead = state.finish, state.lead
         assert finish
-        files = {path: file.content for path, file in state.virtual_files.items()}
+        files = {path: content_of(change) for path, change in state.virtual_files.items()}
         return cls(
             id=run,
             status=finish.status,

@@ -15,6 +15,7 @@ from deepagent_platform.models.interface import ModelHealth
 from deepagent_platform.models.quote import Amount
 from deepagent_platform.runtime.options import RunOptions
 from deepagent_platform.runtime.shared import Runtime
+from deepagent_platform.sandbox.command import Shell
 from deepagent_platform.scripts.api import ScriptApi
 from deepagent_platform.scripts.capabilities import evaluation, saved_workflows
 from deepagent_platform.scripts.history import Scripts
@@ -22,9 +23,11 @@ from deepagent_platform.store.journal import Journal
 from deepagent_platform.tasks.cache import TaskCache
 from deepagent_platform.tasks.delegation import Delegation
 from deepagent_platform.tasks.dispatch import Dispatcher
+from deepagent_platform.tasks.landing import Landing
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Tool
 from deepagent_platform.tools.calls import ToolCalls
+from deepagent_platform.tools.commands import Commands
 from deepagent_platform.tools.files import FileTools
 from deepagent_platform.tools.toolbox import Toolbox
 from deepagent_platform.util.timing import StopSignal
@@ -51,13 +54,15 @@ class Run:
         self.workspace = Workspace(start.workspace, registry, journal)
         self.approvals = Approvals(registry, self.stop, options.get("approver"), options.get("allow", ()))
         file_tools = FileTools(self.workspace).by_name
-        self.calls = ToolCalls(journal, registry, self.approvals, self.stop, file_tools)
+        self.calls = ToolCalls(journal, registry, self.approvals, self.stop, self.workspace, file_tools)
+        self._shell: Shell | None = None
+        self.commands = Commands(journal, registry, self.workspace, self.stop, self._open_shell)
 
         self.lead_builder = AgentBuilder(
             journal=journal,
             workspace=self.workspace,
             models=ModelClient(runtime.wrap_models(runtime.local.gateway), self.budget, self.health, journal.emit),
-            toolbox=Toolbox(file_tools, runtime.local.tools, journal.emit),
+            toolbox=Toolbox(file_tools | {"execute": self.commands.execute}, runtime.local.tools, journal.emit),
             calls=self.calls,
         )
         self.task_builder = self._on_workers(runtime) if registry().temporal() else self.lead_builder
@@ -68,11 +73,20 @@ class Run:
             approvals=self.approvals,
             stop=self.stop,
             cache=TaskCache(journal, self.calls, uses_earlier_runs=start.options.get("cache", False)),
+            landing=Landing(journal, self.workspace, self.commands),
             team_slots=runtime.task_slots,
             retry_failed=options.get("retry_failed", False),
         )
         self.script_api = ScriptApi(journal, registry, self.workspace, self.lead_builder.toolbox, self.dispatcher)
         self.scripts = Scripts(self.script_api, self.calls, process)
+
+    def _open_shell(self) -> Shell:
+        if self._shell is None:
+            from deepagent_platform.sandbox.local import Sandbox
+
+            self._shell = sandbox = Sandbox(self.workspace.root, self.registry)
+            self._to_close.callback(sandbox.close)
+        return self._shell
 
     def _on_workers(self, runtime: Runtime) -> AgentBuilder:
         require("temporalio", "temporal")
@@ -80,6 +94,7 @@ class Run:
 
         workers = TemporalExecutor(self.journal, self.registry, self.stop)
         self._to_close.callback(workers.close)
+        self._shell = workers
         local = self.lead_builder
         return replace(
             local,

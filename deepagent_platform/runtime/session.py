@@ -22,8 +22,9 @@ from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.delegation import roster_news
 from deepagent_platform.util.text import one_line, some
 from deepagent_platform.util.tracing import span
-from deepagent_platform.workspace.apply import apply_files, tally
+from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.private_keys import hide_keys
+from deepagent_platform.workspace.summary import tally
 
 _NAMED_FILES = 20
 
@@ -60,8 +61,10 @@ class Session:
 
     def apply(self) -> str:
         """Write the virtual files to the disk, and say what came of it."""
-        guard = self.run.workspace.guard
-        return tally(apply_files(self.state.virtual_files.values(), guard, self.journal.emit), guard.root)
+        disk = self.run.workspace
+        steps = apply.plan(self.state.virtual_files, disk)
+        apply.write(steps, disk, self.journal.emit)
+        return tally(steps, disk.root)
 
     async def begin(self, prompt: str) -> Turn:
         """Give the lead a prompt, for a caller that takes its steps one by one."""
@@ -75,7 +78,7 @@ class Session:
         changed = []
         if self._is_reopened:
             # What the person did to the lead's own files after an apply is news only if it reads them again.
-            changed = [path for path in await self._changed_files() if path not in self.state.files]
+            changed = [path for path in await self._changed_files() if path not in self.state.files.touched]
         if note := self._tell_of(changed):
             journal.emit(Said(LEAD, note, "note"))
         journal.emit(Said(LEAD, prompt))

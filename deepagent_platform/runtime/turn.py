@@ -9,8 +9,16 @@ from msgspec.structs import replace
 
 from deepagent_platform.agents.loop import Agent
 from deepagent_platform.config.faults import ConfigError
-from deepagent_platform.errors import DeepAgentError, LimitReached, RunStopped, StoreError, TaskError, UsageError
-from deepagent_platform.events import RunFinished, Status
+from deepagent_platform.errors import (
+    DeepAgentError,
+    LimitReached,
+    RunStopped,
+    StoreError,
+    TaskError,
+    ToolError,
+    UsageError,
+)
+from deepagent_platform.events import LEAD, Notice, RunFinished, Status
 from deepagent_platform.runtime.limits import higher_limits
 from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.run import Run
@@ -68,7 +76,21 @@ class Turn:
             cause = None if can_improve(self._run, script) else RunStopped(reason, "--retry-failed")
             await self._finish("incomplete", answer, reason, cause)
         else:
-            await self._finish("done", answer, "")
+            await self.attempt(lambda: self._finish_if_checks_pass(answer))
+
+    async def _finish_if_checks_pass(self, answer: Any) -> None:
+        run = self._run
+        for name in self._state.start.options.get("checks", ()):
+            try:
+                done = await run.commands.check(name, run.workspace, LEAD)
+            except ToolError as error:
+                raise RunStopped(f'the check "{name}" could not be run: {error}') from None
+            if not done.ok:
+                reason = f"{done.verdict}:\n{done.output.rstrip()}"
+                await self._finish("incomplete", answer, reason, TaskError("check_failed", reason))
+                return
+            run.journal.emit(Notice(done.verdict))
+        await self._finish("done", answer, "")
 
     async def _finish(self, status: Status, answer: Any, reason: str, cause: DeepAgentError | None = None) -> None:
         journal = self._run.journal

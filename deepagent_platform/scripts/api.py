@@ -7,10 +7,11 @@ from deepagent_platform.agents.capabilities import no_code
 from deepagent_platform.agents.capabilities.todos import Todos
 from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.config.registry import CurrentRegistry, Definition
-from deepagent_platform.config.schema import FILE_TOOLS, READ_TOOLS
+from deepagent_platform.config.schema import READ_TOOLS
 from deepagent_platform.errors import LimitReached, ToolError, UsageError
 from deepagent_platform.events import Notice, ScriptStarted, add_cost
 from deepagent_platform.review import files as review
+from deepagent_platform.scripts.drafts import Drafts
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import RunState
@@ -84,7 +85,7 @@ class ScriptApi:
                 is_timed=name in READING_HELPERS,
             )
             for name, (run, schema) in helpers.items()
-        }
+        } | Drafts(self.dispatcher.landing).helpers()
 
     def _granted(self, script: ScriptStarted) -> list[str]:
         """The lead's tools. A person's own workflow can always read."""
@@ -94,7 +95,7 @@ class ScriptApi:
         """The tool behind `tools.NAME`. An MCP server is started only if no other tool has the name."""
         registry, known = self.registry(), []
         for listed in sorted(
-            self._granted(script), key=lambda each: (each not in FILE_TOOLS, camel_case(each) != name)
+            self._granted(script), key=lambda each: (not registry.is_built_in(each), camel_case(each) != name)
         ):
             for tool in await self.toolbox.find(registry, [listed]):
                 if name in (camel_case(tool.name), tool.name):
@@ -124,9 +125,17 @@ class ScriptApi:
         return await self.dispatcher.setup(self.registry(), self._definition(subagent))
 
     async def _subagents(self, _: Args, __: Caller) -> list[dict[str, Any]]:
+        registry = self.registry()
         return [
-            {"name": agent.name, "description": agent.description, "tags": [*agent.tags], "files": [*agent.files]}
-            for agent in self.registry().subagents.values()
+            {
+                "name": agent.name,
+                "description": agent.description,
+                "tags": [*agent.tags],
+                "files": [*agent.files],
+                "canWrite": registry.can_write(agent),
+                "canExecute": registry.can_execute(agent),
+            }
+            for agent in registry.subagents.values()
         ]
 
     async def _load_workflow(self, args: Args, _: Caller) -> dict[str, Any]:

@@ -31,4 +31,4 @@ def saved_workflows(scripts: Scripts, registry: Registry) -> Capability:
 
     schema = parameters("name", name=TEXT, args={"type": "object"})
     tool = Tool("run_workflow", "Run a saved workflow.", schema, run, effect="resumable")
-    return Capability([tool], instruction("workflows", workflows=list(registry.workflows.values()), is_brief=False))
+    return Capability([tool], instruction("workflows", workflows=registry.lead_workflows, is_brief=False))

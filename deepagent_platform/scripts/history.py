@@ -13,7 +13,7 @@ from deepagent_platform.scripts.api import ScriptApi
 from deepagent_platform.scripts.runner import ScriptRunner
 from deepagent_platform.store.state import RunState, Script
 from deepagent_platform.tools.calls import ToolCalls
-from deepagent_platform.util.text import count, one_line, to_json
+from deepagent_platform.util.text import count, one_line, some, to_json
 
 
 def workflow_code(name: str, args: Mapping[str, Any]) -> str:
@@ -105,7 +105,7 @@ class Scripts:
             if result.error and result.error.code == "crash":
                 self.close()
             self._journal.emit(result)
-            return self._tell(script, result, runner.logs, len(self._unrestorable) > lost)
+            return self._tell(script, result, runner, len(self._unrestorable) > lost)
 
     async def _restore(self, before: Script) -> Interpreter:
         scripts = [*self._journal.state.scripts.values()]
@@ -130,8 +130,11 @@ class Scripts:
             return False
         return script.start.workflow is None or bool(result and f"result_{script.id}" in result.output)
 
-    def _tell(self, script: Script, result: ScriptFinished, logs: list[str], lost: bool) -> str:
-        parts = [*logs, result.error.message if result.error else result.output]
+    def _tell(self, script: Script, result: ScriptFinished, runner: ScriptRunner, lost: bool) -> str:
+        parts = [*runner.logs, result.error.message if result.error else result.output, *runner.notes.values()]
+        merged = [task.result for task in script.tasks.values() if task.result and not task.is_draft]
+        if changed := sorted({path for each in merged for path in each.files}):
+            parts.append(f"Its tasks changed {count(len(changed), 'file')}: {some(changed, 10)}")
         if result.error and result.error.code == "crash":
             parts.append("This script's variables were lost; those of earlier evals are kept.")
         if lost:

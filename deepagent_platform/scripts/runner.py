@@ -1,6 +1,7 @@
 """Runs one script: first through what the journal remembers of it, then live."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Coroutine
 from typing import Any
@@ -22,6 +23,9 @@ _RESULT_CHARACTERS = 16_000
 _GATHER_SECONDS = 0.01
 _CROWD = 8
 _REVIEW_READS = ("reviewFiles", "reviewParts", *READ_TOOLS)
+_ASKS_FOR_AN_EDIT = re.compile(
+    r"\s*(?:in \S+ )?(?:edit|rename|replace|refactor|modify|update|change|fix|delete|remove|migrate) ", re.IGNORECASE
+)
 _NEVER = Failure("deadlock", "the script waits for a promise that can never settle")
 
 
@@ -48,6 +52,8 @@ class ScriptRunner:
         """A review that is taken up again reads its files anew, and does again what that changes."""
         self._outdated: set[str] = set()
         self.logs: list[str] = []
+        self.notes: dict[str, str] = {}
+        """What the lead could not tell from the result, by subject."""
 
     async def restore(self) -> None:
         """Run an earlier script again for its variables. Nothing is called, and nothing is recorded."""
@@ -113,7 +119,10 @@ class ScriptRunner:
 
     def _accept(self, report: Report) -> None:
         for call in report.calls:
-            request = TaskRequest.parse(call.args) if call.kind == "task" and self._script.start.may_delegate else None
+            request = None
+            if call.kind == "task" and self._script.start.may_delegate:
+                request = TaskRequest.parse(call.args, is_draft=call.name == "draft")
+                self._note_if_misdirected(request)
             content = request.content if request else digest([call.kind, call.name, call.args])[:16]
             key = f"{content}.{self._occurrences[content]}"
             self._occurrences[content] += 1
@@ -130,8 +139,18 @@ class ScriptRunner:
             self._interpreter.close()
             raise Crashed(f"the script has over {MAX_OPEN_CALLS:,} calls open at once, which is the limit")
 
+    def _note_if_misdirected(self, request: TaskRequest) -> None:
+        """Such a task succeeds, with an answer in words, so nothing else would show that no edit was made."""
+        if _ASKS_FOR_AN_EDIT.match(request.description):
+            registry = self._api.registry()
+            agent = registry.subagents.get(request.subagent)
+            if agent and not registry.can_write(agent) and all(map(registry.is_built_in, agent.tools)):
+                self.notes[agent.name] = f"{agent.name} cannot write, so its tasks changed no file."
+
     def _outcome(self, key: str) -> tuple[Failure | None, Any] | None:
         if task := self._script.tasks.get(key):
+            if task.result and task.is_draft:
+                return task.result.error, {"id": task.id, "value": task.result.value, "files": task.result.files}
             return (task.result.error, task.result.value) if task.result else None
         if (result := self._conversation.results.get(key)) is None:
             return None
@@ -204,7 +223,8 @@ class ScriptRunner:
     def _launch(self, key: str) -> None:
         call = self._open[key]
         work: Coroutine[Any, Any, Any]
-        if self._holds(key):
+        # Past the stored steps the files may differ from those that a check saw, and it knows whether they do.
+        if self._holds(key) and (call.kind, call.name) != ("host", "check"):
             self._ready.append(key)
             self._wake.set()
             return
@@ -238,4 +258,6 @@ class ScriptRunner:
             self._journal.emit(ToolFinished(self._script.id, key, call.name, str(error), ok=False))
         else:
             caller = Caller(self._script.id, key, is_script=True)
+            if tool.effect == "external" and (note := self._calls.unseen_changes(caller.agent)):
+                self.notes[""] = f"{note}."
             await self._calls.call(tool, script_arguments(tool, call.args), caller)

@@ -64,6 +64,8 @@ class Conversation:
     replies: int = 0
     turns: int = 0
     repairs: int = 0
+    failed_checks: int = 0
+    conflicts: int = 0
     reminded: bool = False
     size: int = 0
     tokens: int = 0
@@ -75,7 +77,7 @@ class Conversation:
 
     def renew(self) -> None:
         """Give the agent its turns and repairs back."""
-        self.turns = self.repairs = 0
+        self.turns = self.repairs = self.failed_checks = self.conflicts = 0
 
     def said(self, event: Said) -> None:
         if event.kind == "prompt" and self.is_refused and self.unanswered:
@@ -84,6 +86,10 @@ class Conversation:
         self._append(event)
         if event.kind == "repair":
             self.repairs += 1
+        if event.kind == "check_failed":
+            self.failed_checks, self.repairs = self.failed_checks + 1, 0
+        if event.kind == "conflict":
+            self.conflicts, self.repairs = self.conflicts + 1, 0
         if event.kind == "reminder":
             self.reminded = True
         if event.kind == "prompt":

@@ -14,10 +14,11 @@ from typing import Any, BinaryIO, Self, TypeVar
 import msgspec
 
 from deepagent_platform.errors import StoreError, UsageError
-from deepagent_platform.events import AnyEvent, Event, FileWritten, RunStarted, Status, TaskFinished, Totals
+from deepagent_platform.events import AnyEvent, Event, RunStarted, Status, TaskFinished, Totals
+from deepagent_platform.store import blobs
 from deepagent_platform.util.text import digest
 
-FORMAT = 1
+FORMAT = 2
 STORE_FOLDER = ".deepagent"
 E = TypeVar("E", bound=Event)
 _encode = msgspec.json.Encoder(enc_hook=str).encode
@@ -112,11 +113,10 @@ class Store:
                 "Upgrade to use it"
             )
         if version == 0:
-            tables = (Path(__file__).parent / "schema.sql").read_text()
             database.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
-            database.executescript(
-                f"BEGIN; {tables} INSERT INTO indexed VALUES (0); PRAGMA user_version = {FORMAT}; COMMIT"
-            )
+        for number in range(version + 1, FORMAT + 1):
+            migration = (Path(__file__).parent / "formats" / f"{number}.sql").read_text()
+            database.executescript(f"BEGIN IMMEDIATE; {migration} PRAGMA user_version = {number}; COMMIT")
         database.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
 
     @staticmethod
@@ -149,7 +149,7 @@ class Store:
                 row = (start.run, start.kind, start.title, start.at, start.at, _encode(Totals()))
                 number = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, 'running', ?, ?, ?)", row).lastrowid
                 assert number
-                _insert(database, number, [start])
+                _insert(database, number, [start], [])
         except BaseException:
             lock.close()
             raise
@@ -157,38 +157,33 @@ class Store:
 
     def append(self, run: int, events: list[Event], listing: tuple[str, Status, Totals] | None = None) -> None:
         """Store events. `listing` is the title, status and totals that the list of runs should show from now on."""
-        if listing is None:
-            with self._open() as database:
-                _insert(database, run, events)
-            return
-        title, status, totals = listing
-        with self._transaction() as database:
-            _insert(database, run, events)
-            row = (title, status, time.time(), _encode(totals), run)
-            database.execute("UPDATE runs SET title = ?, status = ?, updated = ?, totals = ? WHERE number = ?", row)
+        events, lifted = blobs.lift(events)
+        # A single statement is a transaction already, and a cheaper one.
+        with self._transaction() if listing or lifted else self._open() as database:
+            _insert(database, run, events, lifted)
+            if listing:
+                title, status, totals = listing
+                row = (title, status, time.time(), _encode(totals), run)
+                database.execute("UPDATE runs SET title = ?, status = ?, updated = ?, totals = ? WHERE number = ?", row)
 
     def events(self, run: int) -> Iterator[Event]:
-        query = "SELECT checksum, events FROM log WHERE run = ? ORDER BY id"
+        query = "SELECT id, checksum, events FROM log WHERE run = ? ORDER BY id"
         with self._open() as database, closing(database.execute(query, (run,))) as rows:
-            for checksum, data in rows:
-                yield from _checked(checksum, data)
+            for row in rows:
+                yield from _whole(database, *row)
 
     def latest_first(self, run: int, kind: type[E]) -> Iterator[E]:
         """Events of one kind, without decoding the rows that have none."""
-        query = "SELECT checksum, events FROM log WHERE run = ? AND instr(events, ?) ORDER BY id DESC"
+        query = "SELECT id, checksum, events FROM log WHERE run = ? AND instr(events, ?) ORDER BY id DESC"
         tag = b'{"type":' + _encode(kind.__struct_config__.tag)
         with self._open() as database, closing(database.execute(query, (run, tag))) as rows:
-            for checksum, data in rows:
-                yield from (event for event in reversed(_checked(checksum, data)) if isinstance(event, kind))
+            for row in rows:
+                yield from (event for event in reversed(_whole(database, *row)) if isinstance(event, kind))
 
     def last_start(self, run: int) -> RunStarted:
         for start in self.latest_first(run, RunStarted):
             return start
         raise self._explain(msgspec.DecodeError("a run has lost its first event"))
-
-    def has_virtual_files(self, run: int) -> bool:
-        latest = {file.path: file for file in reversed([*self.latest_first(run, FileWritten)])}
-        return not all(file.on_disk for file in latest.values())
 
     def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:
         """The newest first. `where` is SQL of ours, never a user's."""
@@ -229,6 +224,7 @@ class Store:
                     os.unlink(lock.name)
         if deleted:
             with self._open() as database:
+                blobs.delete_unused(database)
                 database.executescript("PRAGMA incremental_vacuum")
         return deleted
 
@@ -257,13 +253,22 @@ class Store:
             return [(run, msgspec.json.decode(result, type=TaskFinished)) for run, result, _ in rows]
 
 
-def _insert(database: sqlite3.Connection, run: int, events: list[Event]) -> None:
+def _insert(database: sqlite3.Connection, run: int, events: list[Event], lifted: list[blobs.Lifted]) -> None:
+    if not events:
+        return
     try:
         data = _encode(events)
+        row = database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data)).lastrowid
+        assert row
+        blobs.store(database, row, lifted)
     except (UnicodeError, RecursionError) as error:
         raise StoreError(f"cannot store text that is not Unicode, or data nested without end: {error}") from None
-    if events:
-        database.execute("INSERT INTO log VALUES (NULL, ?, ?, ?)", (run, zlib.crc32(data), data))
+
+
+def _whole(database: sqlite3.Connection, row: int, checksum: int, data: bytes) -> list[AnyEvent]:
+    events = _checked(checksum, data)
+    blobs.restore(database, row, events)
+    return events
 
 
 def _checked(checksum: int, data: bytes) -> list[AnyEvent]:

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, Literal
 
 from deepagent_platform import events as ev
 from deepagent_platform.store.conversation import Conversation
+from deepagent_platform.store.layers import UNDO, Changes, Layers
 
 TaskStatus = Literal["queued", "running", "done", "failed", "cached", "unfinished"]
 
@@ -34,6 +34,7 @@ class Task:
     is_counted: bool = False
     """Whether the task counts towards `max_tasks`."""
     restarts: int = 0
+    is_draft: bool = False
 
     @property
     def content(self) -> str:
@@ -71,10 +72,13 @@ class RunState:
         self.scripts: dict[str, Script] = {}
         self.turn_scripts: list[Script] = []
         """The scripts since the last prompt."""
-        self.files: dict[str, ev.FileWritten] = {}
-        self.virtual_below: dict[str, set[str]] = defaultdict(set)
-        """The virtual files at any depth in each folder, which is "" or ends in a slash."""
-        self.last_read: dict[str, str] = {}
+        self.files = Layers()
+        self.checks: dict[str, list[ev.CheckFinished]] = defaultdict(list)
+        """By the agent or script that they were run for."""
+        self.last_on_disk: dict[str, str] = {}
+        """The version of each file that the run last saw on the disk."""
+        self.seen_on_disk: dict[tuple[str, str], str] = {}
+        """The same for each agent and path."""
         self.versions_read: dict[str, dict[str, str]] = defaultdict(dict)
         """For each agent, the version of each file that it last saw. Scripts count as the lead, who writes them."""
         self.input: str | None = None
@@ -92,7 +96,10 @@ class RunState:
             ev.TodosChanged: lambda event: setattr(self.conversations[event.agent], "todos", event.todos),
             ev.RosterTold: self._roster_told,
             ev.FileRead: self._file_read,
-            ev.FileWritten: self._file_written,
+            ev.FileWritten: self._file_changed,
+            ev.FileDeleted: self._file_changed,
+            ev.ChangesDropped: self.files.dropped,
+            ev.CheckFinished: lambda event: self.checks[event.agent].append(event),
             ev.InputGiven: lambda event: setattr(self, "input", event.text),
             ev.ScriptStarted: self._script_started,
             ev.ScriptStepped: lambda event: self.scripts[event.script].steps.append(event),
@@ -115,8 +122,8 @@ class RunState:
         return self.conversations[ev.LEAD]
 
     @property
-    def virtual_files(self) -> dict[str, ev.FileWritten]:
-        return {path: file for path, file in self.files.items() if not file.on_disk}
+    def virtual_files(self) -> Changes:
+        return self.files.pending.changes
 
     def seen_by(self, agent: str) -> dict[str, str]:
         return self.versions_read[ev.LEAD if agent in self.scripts else agent]
@@ -125,9 +132,6 @@ class RunState:
         """The start of the ids of an agent's steps. A task that starts over must not find those of its first start."""
         task = self.tasks.get(agent)
         return f"{agent}.{task.restarts}" if task and task.restarts else agent
-
-    def has_written_in(self, folder: str) -> bool:
-        return folder in self.virtual_below
 
     @property
     def turn_workflow(self) -> Script | None:
@@ -186,13 +190,16 @@ class RunState:
             self.base_roster = self.told_roster
 
     def _file_read(self, event: ev.FileRead) -> None:
-        self.seen_by(event.agent)[event.path] = self.last_read[event.path] = event.digest
+        self.seen_by(event.agent)[event.path] = event.digest
+        # Format 1 did not say which reads were of virtual files.
+        if not (event.is_virtual or event.path in self.virtual_files):
+            reader = ev.LEAD if event.agent in self.scripts else event.agent
+            self.last_on_disk[event.path] = self.seen_on_disk[reader, event.path] = event.digest
 
-    def _file_written(self, event: ev.FileWritten) -> None:
-        self.files[event.path] = event
-        for folder in accumulate((f"{part}/" for part in event.path.split("/")[:-1]), initial=""):
-            paths = self.virtual_below[folder]
-            (paths.discard if event.on_disk else paths.add)(event.path)
+    def _file_changed(self, event: ev.FileChanged) -> None:
+        self.files.changed(event)
+        if event.on_disk or event.agent == UNDO:
+            self.last_on_disk.pop(event.path, None)
 
     def _script_started(self, event: ev.ScriptStarted) -> None:
         self.scripts[event.script] = script = Script(event)
@@ -214,6 +221,7 @@ class RunState:
             key=event.key,
             occurrence=0,
             description=event.description,
+            is_draft=event.is_draft,
         )
         task.occurrence = self._occurrences[task.content]
         self._occurrences[task.content] += 1
@@ -237,7 +245,9 @@ class RunState:
                 failures.remove(task)
         if event.description is not None:
             self.conversations.pop(task.id, None)
-            self.versions_read.pop(task.id, None)
+            self.files.of_tasks.pop(task.id, None)
+            for path in self.versions_read.pop(task.id, ()):
+                self.seen_on_disk.pop((task.id, path), None)
             task.description, task.started, task.restarts = event.description, None, task.restarts + 1
         self._move(task, "queued")
 
@@ -257,6 +267,8 @@ class RunState:
         if event.error is None:
             self.conversations.pop(task.id, None)
             task.description = ""
+            if not task.is_draft:
+                self.files.of_tasks.pop(task.id, None)
         else:
             self._count(task)
             if task.script:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from deepagent_platform.agents.capabilities.base import Capability
 from deepagent_platform.agents.instructions import instruction
-from deepagent_platform.config.registry import Registry
+from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import LEAD, RosterTold, Said
 from deepagent_platform.store.journal import Journal
@@ -24,14 +24,26 @@ def _listing(roster: Mapping[str, str | None]) -> tuple[str, bool]:
         lines = [f"- {name}: {'(removed)' if text is None else one_line(text, width)}" for name, text in roster.items()]
         if sum(map(len, lines)) <= _ROSTER_CHARACTERS:
             return "\n".join(lines), all(len(text or "") <= width for text in roster.values())
-    names = ", ".join(f"{name} (removed)" if text is None else name for name, text in roster.items())
+    names = ", ".join(f"{name} (removed)" if text is None else name + _writes(text) for name, text in roster.items())
     if len(names) > _NAME_CHARACTERS:
         names = names[:_NAME_CHARACTERS].rpartition(",")[0] + f", ... ({len(roster)} in all)"
     return names, False
 
 
+def _writes(described: str) -> str:
+    return " (writes)" if described.startswith("(writes") else ""
+
+
 def _roster(registry: Registry) -> dict[str, str]:
-    return {name: agent.description for name, agent in registry.subagents.items()}
+    return {name: _abilities(registry, agent) + agent.description for name, agent in registry.subagents.items()}
+
+
+def _abilities(registry: Registry, agent: Definition) -> str:
+    if registry.can_execute(agent):
+        return "(writes, runs commands) "
+    if registry.can_write(agent):
+        return "(writes) "
+    return "" if all(map(registry.is_built_in, agent.tools)) else "(has its own tools) "
 
 
 def roster_news(journal: Journal, registry: Registry) -> Said | None:

@@ -12,6 +12,7 @@ from deepagent_platform.events import Failure, Replied, TaskFinished, TaskQueued
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import Script, Task
 from deepagent_platform.tasks.cache import TaskCache
+from deepagent_platform.tasks.landing import Landing
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Caller
@@ -30,10 +31,11 @@ class Dispatcher:
     approvals: Approvals
     stop: StopSignal
     cache: TaskCache
+    landing: Landing
     team_slots: Slots
     """Shared by all the runs of the team."""
     retry_failed: bool
-    _setups: dict[str, tuple[Registry, asyncio.Future[AgentSetup]]] = field(default_factory=dict)
+    _setups: dict[tuple[str, str], tuple[Registry, asyncio.Future[AgentSetup]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.concurrency = self.registry().config.limits.concurrency
@@ -46,10 +48,10 @@ class Dispatcher:
         self._setups.clear()
 
     async def setup(self, registry: Registry, definition: Definition) -> AgentSetup:
-        known = self._setups.get(definition.name)
+        known = self._setups.get(key := (definition.name, definition.model))
         if known is None or known[0] is not registry:
             known = (registry, asyncio.ensure_future(self.builder.setup(registry, definition)))
-            self._setups[definition.name] = known
+            self._setups[key] = known
         building = known[1]
         return building.result() if building.done() else await asyncio.shield(building)
 
@@ -78,6 +80,7 @@ class Dispatcher:
             phase=phase,
             description=request.description,
             schema=request.schema,
+            is_draft=request.is_draft,
         )
         self.journal.emit(queued)
         return state.tasks[queued.task]
@@ -98,7 +101,7 @@ class Dispatcher:
                 self.stop.check()
             async with self.team_slots:
                 try:
-                    outcome = await self._perform(task, registry, definition, result)
+                    outcome = await self._perform(task, registry, definition, result, request.starts_from)
                 except TaskError as error:
                     outcome = self._failure(task, registry, error)
             return await self._settle(outcome)
@@ -126,28 +129,34 @@ class Dispatcher:
         return outcome
 
     async def _perform(
-        self, task: Task, registry: Registry, definition: Definition, result: Result | None
+        self, task: Task, registry: Registry, definition: Definition, result: Result | None, drafts: list[str]
     ) -> TaskFinished:
         setup = await self.setup(registry, definition)
         work = digest([definition.digest, setup.digest, task.content, definition.response_schema])
         fingerprint = f"{work}.{task.occurrence}"
+        if definition.check:
+            await self.landing.commands.prepare()
+        may_be_cached = not (definition.check or drafts)
         if task.started is None:
-            if reused := await self.cache.find(task, fingerprint):
+            if may_be_cached and (reused := await self.cache.find(task, fingerprint)):
                 return reused
             self.stop.check()
             self._check_count(task)
+            if drafts:
+                self.landing.start_from(drafts, task)
         self.journal.emit(TaskStarted(task.id, fingerprint))
         agent = self.builder.agent(task.id, setup, result=result, clock=Clock(registry.config.limits.task_seconds))
-        value = await agent.run()
+        value, files = await self.landing.see_through(agent, task, definition.check)
         conversation = agent.conversation
         models = {entry.model for entry in conversation.entries if isinstance(entry, Replied)}
         is_its_own = models == {setup.profile.label} and not conversation.used_fallback
-        is_reusable = is_its_own and not conversation.has_effects and task.fingerprint == fingerprint
+        is_reusable = may_be_cached and is_its_own and not conversation.has_effects and task.fingerprint == fingerprint
         return TaskFinished(
             task.id,
             value,
             fingerprint=fingerprint if is_reusable else None,
             reads=conversation.reads,
+            files=files,
             tokens=conversation.tokens,
             cost=conversation.cost,
         )
@@ -156,4 +165,9 @@ class Dispatcher:
 def _version(registry: Registry, subagent: str) -> str:
     """A fingerprint of what decides whether a subagent's task fails."""
     definition = registry.subagents.get(subagent)
-    return digest([definition.digest, definition.response_schema, registry.digests["models"]]) if definition else ""
+    if definition is None:
+        return ""
+    checks = (
+        [definition.check, registry.digests["checks"], registry.digests["sandbox"]] if registry.config.checks else []
+    )
+    return digest([definition.digest, definition.response_schema, registry.digests["models"], *checks])

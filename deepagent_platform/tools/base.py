@@ -45,6 +45,8 @@ class Tool:
     """Its result is the agent's answer, as it is."""
     is_timed: bool = True
     """`limits.tool_seconds` holds for it. Not so where it mostly waits for work that has limits of its own."""
+    keeps_order: bool = False
+    """The calls of a reply that has one of these run one after another."""
 
     def __post_init__(self) -> None:
         self.is_timed &= self.effect != "resumable"

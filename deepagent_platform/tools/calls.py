@@ -11,9 +11,10 @@ from deepagent_platform.store.journal import Journal
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Args, Caller, Tool
 from deepagent_platform.tools.running import run_tool
-from deepagent_platform.util.text import digest
+from deepagent_platform.util.text import digest, some
 from deepagent_platform.util.timing import StopSignal
 from deepagent_platform.util.tracing import span
+from deepagent_platform.workspace.view import Workspace
 
 _IN_DOUBT = "the run was cut off during this call, so it may or may not have happened; check before you repeat it"
 
@@ -50,12 +51,14 @@ class ToolCalls:
     registry: CurrentRegistry
     approvals: Approvals
     stop: StopSignal
+    workspace: Workspace
     file_tools: dict[str, Tool]
 
     async def call(self, tool: Tool, args: Any, caller: Caller, space: ResultSpace | None = None) -> ToolFinished:
         """Check, approve, run and record a call. A model's result is cut to fit `space`."""
         effect = tool.effect
-        if effect == "write" and self.registry().config.workspace.write:
+        is_task = caller.agent in self.journal.state.tasks
+        if effect == "write" and self.registry().config.workspace.write and not is_task:
             effect = "external"
         read = None
         try:
@@ -71,9 +74,17 @@ class ToolCalls:
             output, ok = _failed(error, caller), False
         if space:
             output = space.fit(output)
+        if tool.effect == "external" and not caller.is_script and (note := self.unseen_changes(caller.agent)):
+            output = f"{output}\n[{note}]"
         finished = ToolFinished(caller.agent, caller.call, tool.name, output, ok=ok, effect=effect, read=read)
         self.journal.emit(finished)
         return finished
+
+    def unseen_changes(self, agent: str) -> str | None:
+        """What an agent must know of a Python or MCP tool's result, while the disk lacks changes that it sees."""
+        if paths := list(self.workspace.of(agent).changes()):
+            return f"Python and MCP tools see the disk, so they did not see the pending changes to {some(paths, 5)}"
+        return None
 
     async def _start(self, tool: Tool, args: Args, caller: Caller, effect: Effect) -> None:
         await self.approvals.require((tool.name,) if tool.gates is None else tool.gates, caller, tool.name, args)

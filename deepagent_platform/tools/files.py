@@ -1,10 +1,11 @@
-"""The six file tools."""
+"""The file tools."""
 
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools import search
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
 from deepagent_platform.util.text import count
 from deepagent_platform.workspace.view import Workspace
+from deepagent_platform.workspace.writing import Writer
 
 _PAGE_LINES = 2000
 _PAGE_CHARACTERS = 40_000
@@ -106,16 +107,38 @@ class FileTools:
             ),
             Tool(
                 "edit_file",
-                "Replace text that occurs exactly once in a file.",
-                parameters("file_path", "old_string", "new_string", file_path=TEXT, old_string=TEXT, new_string=TEXT),
+                "Replace text that occurs once in a file, or all of it.",
+                parameters(
+                    *("file_path", "old_string", "new_string"),
+                    file_path=TEXT,
+                    old_string=TEXT,
+                    new_string=TEXT,
+                    replace_all={"type": "boolean"},
+                ),
                 self.edit_file,
                 effect="write",
+            ),
+            Tool(
+                "delete_file",
+                "Delete a file.",
+                parameters("file_path", file_path=TEXT),
+                self.delete_file,
+                effect="write",
+                gates=("delete_file", "write_file"),
+            ),
+            Tool(
+                "move_file",
+                "Move a file or folder.",
+                parameters("file_path", "new_path", file_path=TEXT, new_path=TEXT),
+                self.move_file,
+                effect="write",
+                gates=("move_file", "write_file"),
             ),
         ]
         self.by_name = {tool.name: tool for tool in tools}
 
-    async def ls(self, args: Args, _: Caller) -> list[str]:
-        workspace = self._workspace
+    async def ls(self, args: Args, caller: Caller) -> list[str]:
+        workspace = self._workspace.of(caller.agent)
         path = workspace.guard.resolve(args.get("path", ""))
         if workspace.is_folder(path):
             return await workspace.threads.run(workspace.children, path)
@@ -124,7 +147,7 @@ class FileTools:
         raise ToolError(f"no folder {path} in the workspace")
 
     async def read_file(self, args: Args, caller: Caller) -> str:
-        text = self._workspace.read(args["file_path"], caller.agent)
+        text = self._workspace.of(caller.agent).read(args["file_path"], caller.agent)
         if offset := int(args.get("offset", 0)):
             text = text[_after_lines(text, offset) :]
         if column := int(args.get("column", 0)):
@@ -135,21 +158,34 @@ class FileTools:
             text = text[: _after_lines(text, limit)]
         return text
 
-    async def glob(self, args: Args, _: Caller) -> search.Found:
-        listing = await self._workspace.threads.run(search.find, self._workspace, args["pattern"])
+    async def glob(self, args: Args, caller: Caller) -> search.Found:
+        workspace = self._workspace.of(caller.agent)
+        listing = await workspace.threads.run(search.find, workspace, args["pattern"])
         found = search.Found(listing.files)
         found.denied = len(listing.denied)
         return found
 
     async def grep(self, args: Args, caller: Caller) -> search.Found:
-        workspace = self._workspace
+        workspace = self._workspace.of(caller.agent)
         width = _LINE_FOR_SCRIPTS if caller.is_script else _LINE_FOR_MODELS
         return await workspace.threads.run(search.grep, workspace, args["pattern"], args.get("path", ""), width)
 
+    def _writer(self, caller: Caller) -> Writer:
+        return Writer(self._workspace.of(caller.agent), caller.agent)
+
     async def write_file(self, args: Args, caller: Caller) -> str:
-        return f"Wrote {self._workspace.write(args['file_path'], args['content'], caller.agent)}."
+        return f"Wrote {self._writer(caller).write(args['file_path'], args['content'])}."
 
     async def edit_file(self, args: Args, caller: Caller) -> str:
-        # Nothing is awaited between the read and the write, so parallel edits cannot undo each other.
-        path = self._workspace.edit(args["file_path"], args["old_string"], args["new_string"], caller.agent)
-        return f"Edited {path}."
+        everywhere = args.get("replace_all", False)
+        path, times = self._writer(caller).edit(
+            args["file_path"], args["old_string"], args["new_string"], everywhere=everywhere
+        )
+        return f"Edited {path} in {count(times, 'place')}." if everywhere else f"Edited {path}."
+
+    async def delete_file(self, args: Args, caller: Caller) -> str:
+        return f"Deleted {self._writer(caller).delete(args['file_path'])}."
+
+    async def move_file(self, args: Args, caller: Caller) -> str:
+        old, new = self._writer(caller).move(args["file_path"], args["new_path"])
+        return f"Moved {old} to {new}."

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.config.schema import FILE_TOOLS
 from deepagent_platform.errors import DeepAgentError
 from deepagent_platform.events import Event, Notice
 from deepagent_platform.tools.base import Tool
@@ -20,7 +19,7 @@ class OwnTools(Protocol):
 
 @dataclass(frozen=True)
 class Toolbox:
-    file_tools: dict[str, Tool]
+    built_in: dict[str, Tool]
     own_tools: OwnTools
     emit: Callable[[Event], None]
     _given_up: set[str] = field(default_factory=set)
@@ -28,8 +27,8 @@ class Toolbox:
     async def find(self, registry: Registry, names: Iterable[str]) -> list[Tool]:
         found = []
         for name in names:
-            if name in FILE_TOOLS:
-                found.append(self.file_tools[name])
+            if registry.is_built_in(name):
+                found.append(self.built_in[name])
             elif name not in self._given_up:
                 found += await self._own(registry, name)
         return found

@@ -82,3 +82,12 @@ def annotation(level: str, message: str, **properties: object) -> str:
         f"{key}={escape(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
     )
     return f"::{level}{' ' if fields else ''}{fields}::{escape(message)}"
+
+
+def cut_middle(text: str, most: int) -> str:
+    """At most about `most` bytes. More of the end stays, because that is where a command says what failed."""
+    data = text.encode()
+    if len(data) <= most:
+        return text
+    head, tail = data[: most // 3], data[len(data) - most * 2 // 3 :]
+    return f"{head.decode(errors='ignore')}\n[{len(data) - most:,} bytes cut]\n{tail.decode(errors='ignore')}"

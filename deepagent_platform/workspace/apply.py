@@ -1,113 +1,129 @@
-"""Puts a run's virtual files on the disk."""
+"""Puts a run's virtual files on the disk, and takes them back."""
 
-import re
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepagent_platform.errors import ToolError
-from deepagent_platform.events import FileWritten
-from deepagent_platform.util.text import count, digest, one_line
-from deepagent_platform.workspace.diff import unified_diff
-from deepagent_platform.workspace.disk import check_writable, read_disk, write_disk
-from deepagent_platform.workspace.guard import Guard
-from deepagent_platform.workspace.private_keys import hide_keys_in_bytes
-from deepagent_platform.workspace.view import with_keys_of
+from msgspec.structs import replace
+from wcmatch import glob
 
-# Files that some tool runs without being asked to, and when.
-_RUNS_BY_ITSELF = {
-    "in CI": r"\.github/(workflows|actions)/.*|\.(circleci|buildkite|gitea|forgejo|woodpecker|ci)/.*|jenkinsfile[^/]*"
-    r"|(\.gitlab-ci|\.travis|\.drone|\.woodpecker|\.?appveyor|azure-pipelines|bitbucket-pipelines|cloudbuild"
-    r"|buildspec|action)\.ya?ml",
-    "as a git hook": r"\.(husky|githooks|hooks)/.*|(\.pre-commit-config|\.?lefthook)\.ya?ml|\.gitmodules",
-    "in a build or install": r"(gnu)?makefile|[^/]*\.(mk|gradle|gradle\.kts)|justfile|taskfile\.ya?ml|rakefile|gemfile"
-    r"|cmakelists\.txt|package\.json|setup\.py|pyproject\.toml|tox\.ini|noxfile\.py|build\.rs|pom\.xml"
-    r"|\.cargo/config(\.toml)?|(docker|container)file[^/]*",
-    "when Python or its tests start": r"conftest\.py|(site|user)customize\.py|[^/]*\.pth",
-    "when a shell, an editor or an agent opens the folder": r"\.envrc|\.(bash|zsh)rc|\.(bash_|z)?profile|\.?mise\.toml"
-    r"|\.vscode/(tasks|settings|launch|mcp)\.json|\.devcontainer(/.*|\.json)|\.mcp\.json|\.cursor/(mcp|hooks)\.json"
-    r"|\.claude/(settings[^/]*\.json|hooks/.*)",
-}
+from deepagent_platform.config.schema import GLOB_FLAGS
+from deepagent_platform.errors import ToolError, UsageError
+from deepagent_platform.events import Event
+from deepagent_platform.store.layers import UNDO, Change, Changes, File, Layers, event_of
+from deepagent_platform.util.text import digest
+from deepagent_platform.workspace.disk import check_writable, is_emptied, put_on_disk, with_keys
+from deepagent_platform.workspace.view import Workspace
+from deepagent_platform.workspace.writing import change_to
+
+Record = Callable[[Event], None]
 
 
 @dataclass
-class Change:
-    """One virtual file beside the disk's. The texts have their private keys hidden."""
+class Step:
+    """What is to happen to one path. Its change starts from the disk's version."""
 
     path: str
-    before: str | None
-    after: str
-    data: bytes = b""
-    """What goes on the disk."""
+    change: Change
+    for_disk: File | None = None
+    """The new version, with its private keys back."""
+    is_done: bool = False
+    """The disk has the new version already."""
     refusal: str | None = None
 
-    def diff(self) -> str:
-        return "" if self.before == self.after else unified_diff(self.path, self.before, self.after)
+
+def only(changes: Changes, patterns: Sequence[str]) -> Changes:
+    """The changes that match a glob or lie in a folder that does. A move goes whole. Raises UsageError."""
+    if not patterns:
+        return dict(changes)
+    chosen = set()
+    for pattern in patterns:
+        name = pattern.removeprefix("./").rstrip("/")
+        globs = [name, f"{name}/**", glob.escape(name)]
+        try:
+            matching = glob.globfilter(changes, globs, flags=GLOB_FLAGS | glob.MATCHBASE)
+        except Exception as error:  # wcmatch does not export its errors
+            raise UsageError(f"--only: invalid glob: {error}") from None
+        if not matching:
+            raise UsageError(f'--only "{pattern}" matches none of the changed files; --dry-run lists them')
+        chosen.update(matching)
+    for path, change in changes.items():
+        if change.moved_from and (path in chosen or change.moved_from in chosen):
+            chosen |= {path, change.moved_from}
+    return {path: change for path, change in changes.items() if path in chosen}
 
 
-def apply_files(
-    files: Iterable[FileWritten],
-    guard: Guard,
-    record: Callable[[FileWritten], None],
-    *,
-    show: Callable[[str], None] | None = None,
-    dry_run: bool = False,
-) -> list[Change]:
-    """Write each file that can be written. `record` gets the event that ends its life as a virtual one."""
-    changes = []
-    for file in files:
-        change = _compare(file, guard)
-        changes.append(change)
-        if change.refusal:
-            continue
-        if not dry_run:
-            try:
-                if change.before != change.after:
-                    write_disk(Path(guard.root, change.path), change.data)
-            except ToolError as error:
-                change.refusal = str(error)
-                continue
-            record(FileWritten("apply", change.path, change.after, None, on_disk=True))
-        if show:
-            show(change.diff())
-    return changes
+def plan(changes: Changes, disk: Workspace) -> list[Step]:
+    """Deletions come first, since a new file may take the name of a folder."""
+    deleted = {path for path, change in changes.items() if change.after is None}
+    order = sorted(changes, key=lambda path: (path not in deleted, path))
+    steps = {path: _compare(path, changes[path], disk, deleted) for path in order}
+    for step in steps.values():
+        source = steps.get(step.change.moved_from or "")
+        if source and (step.refusal or source.refusal):
+            step.refusal = step.refusal or f"it was moved from {source.path}, which was refused"
+            source.refusal = source.refusal or f"it was moved to {step.path}, which was refused"
+    return list(steps.values())
 
 
-def _compare(file: FileWritten, guard: Guard) -> Change:
+def _compare(path: str, change: Change, disk: Workspace, deleted: set[str]) -> Step:
     """The guard is asked again, since links and the config may have changed."""
-    full = Path(guard.root, file.path)
+    full, after = disk.full(path), change.after
     try:
-        if guard.resolve(file.path, writing=True) != file.path:
+        if disk.guard.resolve(path, writing=True) != path:
             raise ToolError("it is now a link to another file")
-        on_disk = read_disk(str(full), file.path)
-        visible = None if on_disk is None else hide_keys_in_bytes(on_disk)
-        if file.content.encode() in (on_disk, visible):
-            return Change(file.path, file.content, file.content)
-        if file.base != (None if visible is None else digest(visible)):
+        if after and os.path.isdir(full) and not is_emptied(disk.root, path, deleted):
+            raise ToolError("it is now a folder")
+        now = disk.file_on_disk(path)
+        if after and now and (change.before is None or change.before.mode == after.mode):
+            after = replace(after, mode=now.mode)
+        if after == now:
+            return Step(path, replace(change, after=after), is_done=True)
+        if change.base != (digest(now.data) if now else None):
             raise ToolError("it changed on disk since the run read it")
-        check_writable(full)
-        data = with_keys_of(on_disk, file.content, file.path)
+        check_writable(Path(full))
+        return Step(path, replace(change, before=now, after=after), with_keys(after, full, path))
     except ToolError as error:
-        return Change(file.path, None, file.content, refusal=str(error))
-    return Change(file.path, None if visible is None else visible.decode(), file.content, data)
+        return Step(path, change, refusal=str(error))
 
 
-def _when_it_runs(path: str) -> str | None:
-    for when, pattern in _RUNS_BY_ITSELF.items():
-        if re.search(f"(?:^|/)(?:{pattern})$", path.lower()):
-            return when
-    return None
+def _carry_out(step: Step, root: str) -> bool:
+    if not (step.refusal or step.is_done):
+        try:
+            put_on_disk(root, step.path, step.for_disk, step.change.before)
+        except ToolError as error:
+            step.refusal = str(error)
+    return step.refusal is None
 
 
-def tally(changes: list[Change], folder: str, *, dry_run: bool = False) -> str:
-    """What came of an apply, for a person."""
-    lines = []
-    for change in changes:
-        path = one_line(change.path, 500)
-        if change.refusal:
-            lines.append(f"refused {path}: {change.refusal}")
-        elif when := _when_it_runs(change.path):
-            lines.append(f"look closely at {path}: it can run by itself {when}")
-    written = sum(not change.refusal for change in changes)
-    lines.append(f"{'would write' if dry_run else 'wrote'} {count(written, 'file')} in {folder}")
-    return "\n".join(lines)
+def write(steps: list[Step], disk: Workspace, record: Record) -> None:
+    """Write each file that can be written. `record` gets the event that ends its life as a virtual one."""
+    for step in steps:
+        if _carry_out(step, disk.root):
+            change = replace(step.change, after=disk.file_on_disk(step.path))
+            is_known = change.before is not None or change.base is None
+            record(event_of(change, agent="apply", path=step.path, on_disk=True, is_undoable=is_known))
+
+
+def plan_undo(files: Layers, patterns: Sequence[str], disk: Workspace) -> list[Step]:
+    written = only(files.on_disk, patterns)
+    sources = {change.moved_from: path for path, change in written.items() if change.moved_from}
+    back = {path: change_to(change.after, change.before, sources.get(path)) for path, change in written.items()}
+    steps = plan(back, disk)
+    for step in steps:
+        if step.path in files.not_undoable:
+            step.refusal = "an earlier version of deepagent-platform wrote it, and kept no copy"
+        elif step.refusal:
+            step.refusal = step.refusal.replace("the run read it", "the run wrote it")
+    return steps
+
+
+def undo(steps: list[Step], files: Layers, disk: Workspace, record: Record) -> None:
+    """What is taken back becomes a virtual file again, so that nothing is lost."""
+    for step in steps:
+        if _carry_out(step, disk.root):
+            written = files.on_disk[step.path]
+            latest = files.pending.changes.get(step.path, written)
+            change = change_to(written.before, latest.after, written.moved_from)
+            record(event_of(change, agent=UNDO, path=step.path))

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from deepagent_platform.store.layers import Change, File
 from deepagent_platform.util.text import to_json
 from deepagent_platform.workspace.private_keys import PLACEHOLDER
 
 # The exact method takes a bit of memory for each pair of lines.
 _MOST_PAIRS = 10**9
 _CONTEXT_LINES = 3
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class Row(NamedTuple):
@@ -63,16 +65,50 @@ def hunks(old: Sequence[str], new: Sequence[str], context: int) -> list[list[Row
     return [rows[start:end] for start, end in ranges]
 
 
-def unified_diff(path: str, before: str | None, after: str) -> str:
-    """A patch that `git apply` takes. `before` is None for a new file."""
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before or "", after))
-    old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-    lines = [f"diff --git {old_name} {new_name}\n"]
-    if before is None:
-        lines.append("new file mode 100644\n")
-        old_name = "/dev/null"
-    if old or new:
-        lines += [f"--- {old_name}\n", f"+++ {new_name}\n"]
+def _lines(change: Change) -> tuple[list[str], list[str]] | None:
+    """Of the old version and the new. None unless both are text."""
+    old, new = (file.text if file else "" for file in (change.before, change.after))
+    return None if old is None or new is None else (_LINE.findall(old), _LINE.findall(new))
+
+
+def lines_changed(change: Change) -> tuple[int, int] | None:
+    """How many lines were added, and how many removed."""
+    if (sides := _lines(change)) is None:
+        return None
+    kept = len(matching_lines(*sides))
+    return len(sides[1]) - kept, len(sides[0]) - kept
+
+
+def _git_mode(file: File) -> str:
+    return "100755" if file.mode & 0o100 else "100644"
+
+
+def _header(path: str, change: Change) -> list[str]:
+    before, after = change.before, change.after
+    lines = [f"diff --git {_quoted(f'a/{change.moved_from or path}')} {_quoted(f'b/{path}')}\n"]
+    if after and not before:
+        lines.append(f"new file mode {_git_mode(after)}\n")
+    if before and not after:
+        lines.append(f"deleted file mode {_git_mode(before)}\n")
+    if before and after and _git_mode(before) != _git_mode(after):
+        lines += [f"old mode {_git_mode(before)}\n", f"new mode {_git_mode(after)}\n"]
+    if change.moved_from:
+        lines += [f"rename from {_quoted(change.moved_from)}\n", f"rename to {_quoted(path)}\n"]
+    return lines
+
+
+def unified_diff(path: str, change: Change) -> str:
+    """A patch that `git apply` takes, except that a binary file is only named."""
+    lines, sides = _header(path, change), _lines(change)
+    old_data, new_data = (file.data if file else b"" for file in (change.before, change.after))
+    if old_data == new_data:
+        return "".join(lines) if len(lines) > 1 else ""
+    old_name = _quoted(f"a/{change.moved_from or path}") if change.before else "/dev/null"
+    new_name = _quoted(f"b/{path}") if change.after else "/dev/null"
+    if sides is None:
+        return "".join([*lines, f"Binary files {old_name} and {new_name} differ\n"])
+    old, new = sides
+    lines += [f"--- {old_name}\n", f"+++ {new_name}\n"]
     for whole in hunks(old, new, _CONTEXT_LINES):
         hunk = _without_hidden_context(whole, new)
         old_range = _range(hunk[0].old, sum(row.mark != "+" for row in hunk))

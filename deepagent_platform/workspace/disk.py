@@ -5,10 +5,14 @@ import os
 import secrets
 import shutil
 import stat
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
 from deepagent_platform.errors import ToolError
+from deepagent_platform.events import USUAL_MODE
+from deepagent_platform.store.layers import File
+from deepagent_platform.workspace.private_keys import KeyDamaged, find_keys
 
 MAX_FILE_BYTES = 128 * 2**20
 
@@ -28,10 +32,43 @@ def read_disk(full: str, path: str) -> bytes | None:
             raise ToolError(f"{path} has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
         with open(full, "rb", buffering=0) as file:
             return file.read()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ToolError(f"cannot read {path}: {error.strerror}") from None
+
+
+def mode_of(full: str) -> int:
+    return os.stat(full).st_mode & 0o777
+
+
+def is_emptied(root: str, folder: str, deleted: Container[str]) -> bool:
+    """Whether a folder holds files, and would hold nothing without the deleted ones."""
+    try:
+        entries = list(os.scandir(f"{root}/{folder}"))
+    except OSError:
+        return False
+    return bool(entries) and all(
+        is_emptied(root, f"{folder}/{entry.name}", deleted)
+        if entry.is_dir(follow_symlinks=False)
+        else f"{folder}/{entry.name}" in deleted
+        for entry in entries
+    )
+
+
+def with_keys(file: File | None, full: str, path: str) -> File | None:
+    """A new version with the private keys of the disk's put back. Raises ToolError if it would damage one."""
+    on_disk = None if os.path.isdir(full) else read_disk(full, path)
+    # Latin-1 takes every byte there and back, whatever the file's encoding is.
+    keys = find_keys((on_disk or b"").decode("latin-1"))
+    try:
+        data = keys.restore(file.data.decode("latin-1") if file else "").encode("latin-1")
+    except KeyDamaged:
+        raise ToolError(
+            "a hidden private key can only stay where it is, whole and between its first and last lines; "
+            "it cannot be copied, moved or removed"
+        ) from None
+    return File(data, file.mode) if file else None
 
 
 def check_writable(full: Path) -> None:
@@ -43,7 +80,23 @@ def check_writable(full: Path) -> None:
         raise ToolError("its folder is read-only")
 
 
-def write_disk(full: Path, data: bytes) -> None:
+def put_on_disk(root: str, path: str, file: File | None, before: File | None) -> None:
+    """Write or delete a file, and with it the folders that it leaves empty. Raises ToolError with the cause."""
+    full = Path(root, path)
+    if file:
+        is_new_mode = file.mode != (before.mode if before else USUAL_MODE)
+        write_disk(full, file.data, file.mode if is_new_mode else None)
+        return
+    try:
+        full.unlink(missing_ok=True)
+    except OSError as error:
+        raise ToolError((error.strerror or str(error)).lower()) from None
+    with suppress(OSError):
+        for folder in Path(path).parents[:-1]:
+            Path(root, folder).rmdir()
+
+
+def write_disk(full: Path, data: bytes, mode: int | None = None) -> None:
     """Replace a file in one step, keeping its owner, permissions and attributes. Raises ToolError with the cause."""
     check_writable(full)
     partial = full.with_name(f".deepagent-{secrets.token_hex(6)}.tmp")
@@ -55,6 +108,8 @@ def write_disk(full: Path, data: bytes) -> None:
                 with suppress(OSError):  # only root may give a file away
                     os.chown(partial, status.st_uid, status.st_gid)
                 shutil.copystat(full, partial)
+            if mode is not None:
+                partial.chmod(mode)
             file.write(data)
             file.flush()
             os.utime(partial)

@@ -6,6 +6,7 @@ from collections import Counter
 from deepagent_platform.errors import ToolError
 from deepagent_platform.util.text import count
 from deepagent_platform.workspace.diff import matching_lines
+from deepagent_platform.workspace.disk import MAX_FILE_BYTES
 
 _MARK = "\ufeff"
 _ENDING = re.compile(r"(\r\n|\n|\r)")
@@ -18,20 +19,21 @@ def rewrite(before: str, content: str) -> str:
     return mark + _with_endings_of(old, new, _usual_ending(old))
 
 
-def replace_once(before: str, old: str, new: str) -> str:
-    """Raises ToolError unless `old` is in the text exactly once, with whichever line endings."""
+def replace(before: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
+    """The new text, and how often `old` was there, with whichever line endings. Raises ToolError."""
     any_ending = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
     pattern = re.compile(any_ending.join(map(re.escape, re.split(r"\r?\n", old))))
-    match = pattern.search(before) if old else None
-    if match is None:
+    first = pattern.search(before) if old else None
+    if first is None:
         raise ToolError("old_string is not in the file; read it again and copy the text exactly")
-    if pattern.search(before, match.start() + 1):
-        times = max(2, len(pattern.findall(before)))
-        raise ToolError(f"old_string occurs {count(times, 'time')}; include more of its surroundings")
+    if not everywhere and pattern.search(before, first.start() + 1):
+        times = count(max(2, len(pattern.findall(before))), "time")
+        raise ToolError(f"old_string occurs {times}; include more of its surroundings, or set replace_all")
+    if len(before) + len(pattern.findall(before)) * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(f"the content is past the limit of {MAX_FILE_BYTES:,} bytes")
+    usual = _usual_ending(before)
     # An edit that spells out a carriage return is about the endings themselves.
-    if "\r" not in old:
-        new = _with_endings_of(match[0], new, _usual_ending(before))
-    return before[: match.start()] + new + before[match.end() :]
+    return pattern.subn(lambda match: new if "\r" in old else _with_endings_of(match[0], new, usual), before)
 
 
 def _usual_ending(text: str) -> str:

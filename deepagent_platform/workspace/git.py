@@ -3,11 +3,14 @@
 import os
 import subprocess
 import tempfile
+from collections import defaultdict
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from deepagent_platform.errors import ToolError
 from deepagent_platform.util.text import one_line
 
+Options = tuple[str, ...]
 _SECONDS = 120
 # A git hook sets these for its own repository, which need not be the one that is asked about.
 _OF_THE_CALLER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -26,37 +29,70 @@ def repository_of(folder: str) -> str | None:
     return None
 
 
-def git(folder: str, *arguments: str, options: tuple[str, ...] = ()) -> bytes | None:
-    """What a git command prints, or None if it answers "no" by exiting 1 in silence. Raises GitError."""
+def git(
+    folder: str, *arguments: str, options: Options = (), given: bytes = b"", answers: Container[int] = (0,)
+) -> bytes | None:
+    """What a git command prints, or None if it answers "no" by exiting 1 in silence. Raises GitError.
+
+    `given` is its input, and `answers` are the exit codes that are no failure.
+    """
     # A repository under review must not get to run its own programs through git's settings.
     command = ["git", "-c", "core.fsmonitor=false", *options, *arguments]
     env = {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER}
     try:
         done = subprocess.run(
-            command, cwd=folder, env=env, capture_output=True, stdin=subprocess.DEVNULL, timeout=_SECONDS, check=False
+            command, cwd=folder, env=env, capture_output=True, input=given, timeout=_SECONDS, check=False
         )
     except OSError as error:
         raise GitError(f"cannot run git in {folder}: {error.strerror}; is git installed?") from None
     except subprocess.TimeoutExpired:
         raise GitError(f"git {arguments[0]} did not end within {_SECONDS} s") from None
+    if done.returncode in answers:
+        return done.stdout
     if done.returncode == 1 and not done.stderr:
         return None
-    if done.returncode:
-        raise GitError(f"git {arguments[0]}: {one_line(done.stderr.decode(errors='replace'), 200)}")
-    return done.stdout
+    raise GitError(f"git {arguments[0]}: {one_line(done.stderr.decode(errors='replace'), 200)}")
 
 
 def ignored_below(folder: str, root: str) -> set[str]:
-    """What git ignores below a folder, relative to it. Folders end in a slash, and their contents are not listed.
+    """What git ignores below a folder, relative to it. Folders end in a slash, and their contents are not listed."""
+    return _ask_what_is_ignored(folder, root, _LIST_IGNORED, b"")
 
-    Where there is no repository that git can use, the workspace's `root` stands for its top. A folder that is itself
-    ignored was asked for by name, and is held only to the ignore files inside it.
+
+def ignored_among(paths: Iterable[str], root: str) -> set[str]:
+    """Those of the paths, from the workspace's root, that git ignores. They need not exist."""
+    by_repository: dict[str, list[str]] = defaultdict(list)
+    prefixes: dict[str, str] = {}
+    for path in paths:
+        if (folder := os.path.dirname(path)) not in prefixes:
+            top = repository_of(f"{root}/{folder}") or root
+            prefixes[folder] = f"{top[len(root) + 1 :]}/" if top.startswith(f"{root}/") else ""
+        by_repository[prefixes[folder]].append(path)
+    ignored = set()
+    for prefix, own in by_repository.items():
+        # With "./" ahead, git reads no name as one of its special pathspecs.
+        names = os.fsencode("".join(f"./{path[len(prefix) :]}\0" for path in own))
+        found = _ask_what_is_ignored(f"{root}/{prefix}", root, ("check-ignore", "-z", "--stdin"), names)
+        ignored |= {prefix + name[2:] for name in found if name}
+    return ignored
+
+
+def _ask_what_is_ignored(folder: str, root: str, command: Options, given: bytes) -> set[str]:
+    """Where there is no repository that git can use, the workspace's `root` stands for its top.
+
+    A folder that is itself ignored was asked for by name, and is held only to the ignore files inside it.
     """
+
+    def ask(top: str, *options: str) -> set[str] | None:
+        if not os.path.samefile(top, folder) and git(folder, "check-ignore", ".", options=options):
+            return None
+        return set(os.fsdecode(git(folder, *command, options=options, given=given) or b"").split("\0"))
+
     top, ignored = repository_of(folder), None
     if top:
         try:
-            # Listing runs none of the repository's programs, so it may be another user's, as in many CI jobs.
-            ignored = _ignored(folder, top, ("-c", f"safe.directory={top}"))
+            # This runs none of the repository's programs, so it may be another user's, as in many CI jobs.
+            ignored = ask(top, "-c", f"safe.directory={top}")
         except GitError:
             top = None
     if ignored is not None:
@@ -64,14 +100,7 @@ def ignored_below(folder: str, root: str) -> set[str]:
     with tempfile.TemporaryDirectory() as empty:
         git(empty, "init", "--quiet", "--bare", "--template=")
         if top is None:
-            ignored = _ignored(folder, root, (f"--git-dir={empty}", f"--work-tree={root}"))
+            ignored = ask(root, f"--git-dir={empty}", f"--work-tree={root}")
         if ignored is None:
-            ignored = _ignored(folder, folder, (f"--git-dir={empty}", "--work-tree=."))
+            ignored = ask(folder, f"--git-dir={empty}", "--work-tree=.")
     return ignored or set()
-
-
-def _ignored(folder: str, top: str, options: tuple[str, ...]) -> set[str] | None:
-    """None if the folder is itself ignored."""
-    if not os.path.samefile(top, folder) and git(folder, "check-ignore", ".", options=options):
-        return None
-    return set(os.fsdecode(git(folder, *_LIST_IGNORED, options=options) or b"").split("\0"))

@@ -1,164 +1,165 @@
-"""The files that agents see: the disk below one folder, under the run's virtual files. Every route comes here."""
+"""The files that an agent sees: the disk below one folder, under the run's layer and its own. All reads come here."""
 
+import copy
 import os
 import re
 from pathlib import Path
+from typing import Self
 
 from deepagent_platform.config.registry import CurrentRegistry
 from deepagent_platform.errors import ToolError
-from deepagent_platform.events import FileRead, FileWritten
+from deepagent_platform.events import FileRead
 from deepagent_platform.store.journal import Journal
+from deepagent_platform.store.layers import Change, Changes, File, Layer
 from deepagent_platform.util.text import digest
 from deepagent_platform.util.threads import Threads
-from deepagent_platform.workspace import edits
-from deepagent_platform.workspace.disk import MAX_FILE_BYTES, decode, read_disk, write_disk
+from deepagent_platform.workspace.disk import decode, is_emptied, mode_of, read_disk
 from deepagent_platform.workspace.guard import Denied, Guard
 from deepagent_platform.workspace.listing import Listing, walk
-from deepagent_platform.workspace.private_keys import KeyDamaged, find_keys, hide_keys_in_bytes
+from deepagent_platform.workspace.private_keys import hide_keys_in_bytes
 
 STANDARD_INPUT = "-"
 _KEY_FILE = re.compile(rb'\s*(?:\{[^{}]{0,400}"private_key"\s*:\s*")?-----BEGIN [A-Z0-9 ]*PRIVATE KEY')
 
 
-def with_keys_of(on_disk: bytes | None, content: str, path: str) -> bytes:
-    """The bytes to put on the disk for an agent's text. Raises ToolError if they would damage the file there."""
-    try:
-        return find_keys(_editable_text(on_disk or b"", path)).restore(content).encode()
-    except KeyDamaged:
-        raise ToolError(
-            f"cannot write {path}: a hidden private key can only stay where it is, whole and between its first and "
-            "last lines; it cannot be copied, moved or removed"
-        ) from None
-
-
-def _editable_text(data: bytes, path: str) -> str:
-    try:
-        return decode(data, path, "utf-8", "strict")
-    except ToolError as error:
-        raise ToolError(f"cannot change this file without damaging it: {error}") from None
+def is_key_file(data: bytes) -> bool:
+    """Whether a file that starts so is a private key and little else."""
+    return bool(_KEY_FILE.match(data, 0, 1000))
 
 
 class Workspace:
     def __init__(self, root: Path | str, registry: CurrentRegistry, journal: Journal | None = None) -> None:
         self.root = os.path.realpath(root)
-        self._registry, self._journal = registry, journal
-        self._written = journal.state.files if journal else {}
-        self._virtual = journal.state.virtual_below if journal else {}
-        self._guard = Guard(self.root, registry())
+        self._registry, self.journal = registry, journal
+        self._layers: tuple[Layer, ...] = (journal.state.files.pending,) if journal else ()
+        """The topmost first."""
+        self._guards = [Guard(self.root, registry())]
+        """The current one, in a list that all the views of this workspace share."""
+        self.task = ""
+        """The task whose layer is on top, if any."""
         self.threads = Threads(4)
         """For listings and searches, which would hold up the event loop."""
 
+    def of(self, agent: str) -> Self:
+        """The run's files as this agent sees them."""
+        if not (self.journal and agent in self.journal.state.tasks):
+            return self
+        view = self.under(self.journal.state.files.of_tasks[agent])
+        view.task = agent
+        return view
+
+    def under(self, layer: Layer) -> Self:
+        view = copy.copy(self)
+        view._layers = (layer, *self._layers)
+        return view
+
     @property
     def guard(self) -> Guard:
-        if self._guard.registry is not self._registry():
-            self._guard = Guard(self.root, self._registry())
-        return self._guard
+        if self._guards[0].registry is not self._registry():
+            self._guards[0] = Guard(self.root, self._registry())
+        return self._guards[0]
 
     def full(self, path: str) -> str:
         return f"{self.root}/{path}"
 
+    def change_at(self, path: str) -> Change | None:
+        for layer in self._layers:
+            if change := layer.changes.get(path):
+                return change
+        return None
+
+    def changes(self) -> Changes:
+        """The topmost change of every path that is not as on the disk."""
+        return {path: change for layer in reversed(self._layers) for path, change in layer.changes.items()}
+
+    @property
+    def has_changes(self) -> bool:
+        return any(layer.changes for layer in self._layers)
+
     def content(self, path: str) -> bytes | None:
         """The bytes at a resolved path, if any, with private keys hidden."""
-        if self._is_virtual(path):
-            return self._written[path].content.encode()
-        if path == STANDARD_INPUT and self._journal and self._journal.state.input is not None:
-            return self._journal.state.input.encode()
+        if change := self.change_at(path):
+            return change.after.data if change.after else None
+        if self._is_input(path):
+            assert self.journal
+            return (self.journal.state.input or "").encode()
         return self.on_disk(path)
 
+    def file(self, path: str) -> File | None:
+        """As `content`, with the mode. A folder is no file."""
+        if change := self.change_at(path):
+            return change.after
+        return self.file_on_disk(path)
+
     def on_disk(self, path: str) -> bytes | None:
-        """As `content`, but without the virtual files."""
+        """As `content`, but without the layers."""
         data = read_disk(self.full(path), path)
         return None if data is None else self.visible(path, data)
 
+    def file_on_disk(self, path: str) -> File | None:
+        data = None if os.path.isdir(self.full(path)) else self.on_disk(path)
+        return None if data is None else File(data, mode_of(self.full(path)))
+
     def visible(self, path: str, data: bytes) -> bytes:
         """What agents may see of a file's bytes. Raises Denied if the file is a private key and little else."""
-        if _KEY_FILE.match(data, 0, 1000) and not self.guard.is_allowed(path):
+        if is_key_file(data) and not self.guard.is_allowed(path):
             raise Denied(f"access to {path} is denied: it is a private key")
         return hide_keys_in_bytes(data)
 
     def read(self, given: str, agent: str | None, errors: str = "replace") -> str:
         """A file's text. The version that `agent` saw is noted, so that a later write cannot undo another's."""
         path = self.guard.resolve(given)
-        return decode(self._read_bytes(path, agent), path, errors=errors)
+        return decode(self.read_bytes(path, agent), path, errors=errors)
 
-    def _read_bytes(self, path: str, agent: str | None) -> bytes:
+    def read_bytes(self, path: str, agent: str | None) -> bytes:
         if (data := self.content(path)) is None:
             raise ToolError(f"no file {path} in the workspace")
-        if agent and self._journal:
-            self._journal.emit(FileRead(agent, path, digest(data)))
+        if agent and self.journal:
+            self.journal.emit(FileRead(agent, path, digest(data), is_virtual=self.change_at(path) is not None))
         return data
 
-    def write(self, given: str, content: str, agent: str) -> str:
-        """Create or replace a file. Returns its path."""
-        assert self._journal
-        path = self.guard.resolve(given, writing=True)
-        before = self.content(path)
-        if before is None:
-            if self.is_folder(path) or any(self.is_file(str(above)) for above in Path(path).parents):
-                raise ToolError(f"cannot write {path}: a file and a folder would have the same name")
-            return self._save(path, None, content, agent)
-        text = _editable_text(before, path)
-        content = edits.rewrite(text, content)
-        seen = self._journal.state.seen_by(agent).get(path)
-        is_unseen = seen != digest(before) if seen else path in self._written
-        if is_unseen and content != text:
-            raise ToolError(f"{path} was changed by someone else; read it, then write again")
-        return self._save(path, before, content, agent)
-
-    def edit(self, given: str, old: str, new: str, agent: str) -> str:
-        """Replace text that occurs once in a file. Returns its path."""
-        path = self.guard.resolve(given, writing=True)
-        before = self._read_bytes(path, agent)
-        return self._save(path, before, edits.replace_once(_editable_text(before, path), old, new), agent)
-
-    def _save(self, path: str, before: bytes | None, content: str, agent: str) -> str:
-        assert self._journal
-        if len(data := content.encode()) > MAX_FILE_BYTES:
-            raise ToolError(f"the content is past the limit of {MAX_FILE_BYTES:,} bytes")
-        for_disk = with_keys_of(read_disk(self.full(path), path), content, path)
-        on_disk = self._registry().config.workspace.write
-        if on_disk:
-            try:
-                write_disk(Path(self.full(path)), for_disk)
-            except ToolError as error:
-                raise ToolError(f"cannot write {path}: {error}") from None
-            data = hide_keys_in_bytes(for_disk)
-        base = original = None
-        if self._is_virtual(path):
-            base = self._written[path].base
-        elif before is not None:
-            base = self._journal.state.last_read.get(path) or digest(before)
-            original = None if path in self._written else before.decode()
-        self._journal.emit(FileWritten(agent, path, content, base, on_disk, original))
-        self._journal.emit(FileRead(agent, path, digest(data)))
-        return path
-
-    def is_folder(self, path: str) -> bool:
-        return os.path.isdir(self.full(path)) or bool(self._virtual.get(f"{path}/"))
+    def _is_input(self, path: str) -> bool:
+        return path == STANDARD_INPUT and self.journal is not None and self.journal.state.input is not None
 
     def is_file(self, path: str) -> bool:
-        return self._is_virtual(path) or os.path.isfile(self.full(path))
+        change = self.change_at(path)
+        return change.after is not None if change else os.path.isfile(self.full(path))
 
-    def _is_virtual(self, path: str) -> bool:
-        return path in self._virtual.get("", ())
+    def is_folder(self, path: str) -> bool:
+        """As in git, a folder goes with its last file."""
+        if not (path and any(layer.below.get(f"{path}/") for layer in self._layers)):
+            return os.path.isdir(self.full(path))
+        written, deleted = self._changed_below(path)
+        return bool(written) or (os.path.isdir(self.full(path)) and not is_emptied(self.root, path, deleted))
+
+    def has_room_for(self, path: str) -> bool:
+        """Whether a file at this path would share its name with no folder, and lie below no file."""
+        return not (self.is_folder(path) or any(self.is_file(str(above)) for above in Path(path).parents[:-1]))
 
     def children(self, folder: str) -> list[str]:
         """Paths of what a resolved folder holds; folders end in a slash."""
         prefix = f"{folder}/" if folder else ""
-        listing = walk(self.guard, folder, 1)
-        names = {*listing.files, *listing.folders}
-        for path in self._virtual_below(folder):
+        listing, (written, deleted) = walk(self.guard, folder, 1), self._changed_below(folder)
+        names = {*listing.files, *(path for path in listing.folders if self.is_folder(path[:-1]))} - deleted
+        for path in written:
             name, slash, _ = path[len(prefix) :].partition("/")
             names.add(prefix + name + slash)
         return sorted(names)
 
     def listing(self, folder: str, depth: float = float("inf")) -> Listing:
         """What lies down to `depth` levels below a resolved folder, with its files in order."""
-        listing = walk(self.guard, folder, depth)
-        listing.files = sorted({*listing.files, *self._virtual_below(folder)})
+        listing, (written, deleted) = walk(self.guard, folder, depth), self._changed_below(folder)
+        listing.files = sorted({*listing.files, *written} - deleted)
         return listing
 
-    def _virtual_below(self, folder: str) -> list[str]:
-        # A copy, because listings run on a thread while tasks write.
-        paths = list(self._virtual.get(f"{folder}/" if folder else "", ()))
-        return [path for path in paths if not self.guard.denies(path)]
+    def _changed_below(self, folder: str) -> tuple[set[str], set[str]]:
+        """The written paths, and the deleted ones."""
+        prefix = f"{folder}/" if folder else ""
+        written: set[str] = set()
+        deleted: set[str] = set()
+        for layer in self._layers:
+            # A copy, because listings run on a thread while tasks write.
+            for path in list(layer.below.get(prefix, ())):
+                if (change := self.change_at(path)) and not self.guard.denies(path):
+                    (written if change.after else deleted).add(path)
+        return written, deleted

@@ -40,8 +40,8 @@ class NoCode(Capability):
     async def before_model(self, agent: str, max_input_bytes: int) -> Said | None:
         if self._is_reviewer:
             raise refusal("reviewing code")
-        if len(self._state.last_read) > self._checked:
-            if path := code_among([*self._state.last_read][self._checked :]):
+        if len(self._state.last_on_disk) > self._checked:
+            if path := code_among([*self._state.last_on_disk][self._checked :]):
                 raise refusal(f"reading {path}")
-            self._checked = len(self._state.last_read)
+            self._checked = len(self._state.last_on_disk)
         return None

@@ -43,7 +43,7 @@ class SmallModel(Capability):
             self.instructions = eval_instructions(registry, listed, is_brief=True)
         elif "run_workflow" in built_in and re.search("workflow", prompt, re.IGNORECASE):
             named = [each for each in registry.workflows.values() if f"{each.name} workflow" in prompt]
-            workflows = named or list(registry.workflows.values())
+            workflows = named or registry.lead_workflows
             schema = call_schema(workflows, prompt, self._workspace)
             self.tools = [replace(built_in["run_workflow"], parameters=schema, is_the_answer=True)]
             self.starts_with_a_call = True

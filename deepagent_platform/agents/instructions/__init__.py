@@ -24,4 +24,13 @@ def eval_instructions(registry: Registry, listed: Iterable[Tool], *, is_brief: b
     """How to write scripts, for a lead that has these tools. The brief form has a simpler example."""
     names = sorted((camel_case(tool.name) for tool in listed), key=lambda name: name != "readFile")
     example = GENERAL_PURPOSE if GENERAL_PURPOSE in registry.subagents else next(iter(registry.subagents), "")
-    return instruction("eval", tools=names, delegates=registry.scripts_delegate, example=example, is_brief=is_brief)
+    return instruction(
+        "eval",
+        tools=names,
+        delegates=registry.scripts_delegate,
+        example=example,
+        is_brief=is_brief,
+        models=registry.models if len(registry.models) > 1 else (),
+        checks=registry.config.checks,
+        has_writers=any(map(registry.can_write, registry.subagents.values())),
+    )

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -27,11 +28,13 @@ from deepagent_platform.executors.temporal.protocol import (
     too_large,
 )
 from deepagent_platform.executors.temporal.remote_step import RemoteStep
+from deepagent_platform.executors.temporal.workflow import command_queue
 from deepagent_platform.models.budget import Reservation
 from deepagent_platform.models.interface import Models, Scope, TooLong
 from deepagent_platform.models.profile import Profile
 from deepagent_platform.models.quote import Amount, Quote, Terms
 from deepagent_platform.models.request import Request
+from deepagent_platform.sandbox.command import TRIAL, Command, CommandResult, NoSandbox, Shell
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tools.base import Args, Caller, Tool
 from deepagent_platform.tools.toolbox import OwnTools
@@ -42,14 +45,18 @@ from deepagent_platform.workspace.view import Workspace
 _QUIET_SECONDS = 3
 
 
-class TemporalExecutor(Models, OwnTools):
+class TemporalExecutor(Models, OwnTools, Shell):
     def __init__(self, journal: Journal, registry: CurrentRegistry, stop: StopSignal) -> None:
         settings = registry().temporal()
         assert settings
         self._journal, self._registry, self._stop, self._settings = journal, registry, stop, settings
         self._client: Client | None = None
         self._starting = asyncio.Lock()
+        self._id = secrets.token_hex(6)
         self._files: str | None = None
+        self._checkout: tuple[str, list[str]] | None = None
+        """For commands: the digest of our files, and the paths that it leaves out."""
+        self._has_sandbox = False
         self._watching: asyncio.Task[None] | None = None
         self._open: set[asyncio.Timeout] = set()
         """For each step under way, the means to give up on it."""
@@ -73,7 +80,7 @@ class TemporalExecutor(Models, OwnTools):
         async with self._starting:
             if self._settings.same_files and self._files is None:
                 on_disk = Workspace(self._journal.state.start.workspace, lambda: registry)
-                self._files = f"{secrets.token_hex(6)}:{await in_thread(files_digest, on_disk)}"
+                self._files = f"{self._id}:{await in_thread(files_digest, on_disk)}"
         found = await self._step(secrets.token_hex(6), StepRequest("tools", name, files=self._files), Clock())
         return [
             Tool(
@@ -89,10 +96,30 @@ class TemporalExecutor(Models, OwnTools):
             for tool, about, schema, gates in found
         ]
 
+    async def prepare(self) -> None:
+        if not self._has_sandbox:
+            await self.run(TRIAL, secrets.token_hex(6), Clock())
+            self._has_sandbox = True
+
+    async def run(self, command: Command, step: str, clock: Clock) -> CommandResult:
+        """A worker's checkout lacks what this run has put on our disk, so that travels with the layer."""
+        written = self._journal.state.files.on_disk
+        async with self._starting:
+            if self._checkout is None:
+                disk, unchecked = Workspace(self._journal.state.start.workspace, self._registry), list(written)
+                self._checkout = await in_thread(files_digest, disk, set(unchecked)), unchecked
+        checkout, unchecked = self._checkout
+        files = {path: change.after for path, change in written.items()} | command.files
+        request = StepRequest(
+            "run", "", replace(command, files=files), files=f"{self._id}:{checkout}", unchecked=unchecked
+        )
+        done = await self._step(step, request, clock)
+        return msgspec.convert(done, CommandResult)
+
     async def ask(self, request: Request, scope: Scope) -> Replied:
         """Reserves for one attempt. A worker that needs more, for a retry or a dearer model, comes back for it."""
         clock, budget = scope.clock, scope.budget
-        request = msgspec.structs.replace(request, seconds=scope.registry.config.limits.request_seconds)
+        request = replace(request, seconds=scope.registry.config.limits.request_seconds)
         quote, at_least = Quote.of(request, self._terms[request.model]), Amount()
         while True:
             with await budget.reserve(quote, clock, at_least) as reservation:
@@ -138,14 +165,15 @@ class TemporalExecutor(Models, OwnTools):
 
     async def _trip(self, name: str, step: StepRequest, clock: Clock) -> StepResult:
         if problem := too_large(data := pack(step), "the request"):
-            raise ToolError(problem) if step.kind == "call" else TooLong(problem)
+            raise ToolError(problem) if step.kind in ("call", "run") else TooLong(problem)
         with clock.paused():
             self._progress = self._progress if self._open else time.monotonic()
             try:
                 async with asyncio.timeout(None) as patience:
                     self._open.add(patience)
                     client, workflow_id = await self._connected(), f"{self._journal.id}-{name}"
-                    done = await RemoteStep(client, self._settings, workflow_id, data, step.kind != "call").run()
+                    queue = command_queue(self._settings.task_queue) if step.kind == "run" else None
+                    done = await RemoteStep(client, self._settings, workflow_id, data, step.kind != "call", queue).run()
             except TimeoutError:
                 done = StepResult(failure=Failure("stop", f'no worker came to the queue "{self._settings.task_queue}"'))
             finally:
@@ -165,7 +193,7 @@ class TemporalExecutor(Models, OwnTools):
             return self._stop.set(RunStopped(failure.message))
         if failure.code == "timeout":
             return clock.expired()
-        kinds = {"tool": ToolError, "too_long": TooLong}
+        kinds = {"tool": ToolError, "no_sandbox": NoSandbox, "too_long": TooLong}
         return kinds.get(failure.code, partial(TaskError, failure.code))(failure.message)
 
     async def _connected(self) -> Client:

@@ -1,6 +1,7 @@
-"""What travels between a caller and a worker. It holds names, never keys, addresses or commands."""
+"""What travels between a caller and a worker. It holds names, never keys or addresses."""
 
 import zlib
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,13 +17,14 @@ from deepagent_platform.util.text import digest, one_line
 from deepagent_platform.workspace.disk import read_disk
 from deepagent_platform.workspace.view import Workspace
 
-VERSION = 2
+VERSION = 3
 # Temporal refuses payloads of 2 MiB.
 MAX_PAYLOAD_BYTES = 1_900_000
 
 
 class StepRequest(msgspec.Struct):
-    """One piece of work: `profile` of a model, `tools` behind a name, `ask` a model, or `call` a tool."""
+    """One piece of work: `profile` of a model, `tools` behind a name, `ask` a model, `call` a tool, or
+    `run` a command."""
 
     kind: str
     name: str
@@ -32,6 +34,8 @@ class StepRequest(msgspec.Struct):
     allowance: Amount | None = None
     """What the caller has reserved for an `ask`."""
     is_alone: bool = False
+    unchecked: list[str] = []
+    """The paths that `files` leaves out."""
     version: int = VERSION
 
 
@@ -62,11 +66,11 @@ def too_large(data: bytes, what: str) -> str | None:
     return f"{what} is {len(data):,} bytes compressed; the limit through Temporal is {MAX_PAYLOAD_BYTES:,}"
 
 
-def files_digest(workspace: Workspace) -> str:
+def files_digest(workspace: Workspace, without: Container[str] = ()) -> str:
     """Of the workspace on disk, without the config: a worker has its own."""
     versions = []
     for path in workspace.listing("").files:
-        if not workspace.guard.is_own(path) and "__pycache__/" not in path:
+        if path not in without and not workspace.guard.is_own(path) and "__pycache__/" not in path:
             try:
                 versions.append((path, digest(read_disk(workspace.full(path), path) or b"")))
             except ToolError:

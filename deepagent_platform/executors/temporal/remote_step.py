@@ -36,6 +36,8 @@ class RemoteStep:
     step: bytes
     may_repeat: bool
     """False for a tool call, which may have effects."""
+    queue: str | None = None
+    """Where its work waits, if not with the others."""
 
     async def run(self) -> StepResult:
         try:
@@ -80,7 +82,7 @@ class RemoteStep:
             await _through_outages(
                 lambda: self.client.start_workflow(
                     StepWorkflow.run,
-                    args=[self.step, self.may_repeat],
+                    args=[self.step, self.may_repeat, self.queue],
                     id=self.id,
                     task_queue=self.settings.task_queue,
                     task_timeout=timedelta(seconds=5),

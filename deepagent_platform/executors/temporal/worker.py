@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,13 @@ from deepagent_platform.executors.temporal.protocol import (
     too_large,
     unpack,
 )
-from deepagent_platform.executors.temporal.workflow import ACTIVITY, BEAT_SECONDS, StepWorkflow
+from deepagent_platform.executors.temporal.workflow import ACTIVITY, BEAT_SECONDS, StepWorkflow, command_queue
 from deepagent_platform.models.budget import Allowance, NeedsMore
 from deepagent_platform.models.interface import ModelHealth, Scope, TooLong
 from deepagent_platform.models.quote import USUAL_REPLY, Amount, Quote
 from deepagent_platform.models.request import Request
+from deepagent_platform.sandbox.command import Command, CommandResult, NoSandbox
+from deepagent_platform.sandbox.local import CORES, Sandbox
 from deepagent_platform.tools.base import Caller
 from deepagent_platform.tools.running import run_tool
 from deepagent_platform.util.timing import Clock
@@ -53,6 +56,7 @@ class StepRunner:
         self._registry = registry
         self._workspace = Workspace(workspace, lambda: registry)
         self.local = LocalExecutor({}, {})
+        self.sandbox = Sandbox(self._workspace.root, lambda: registry)
         self._files: dict[str, str] = {}
         self._hashing = asyncio.Lock()
         self._down: dict[str, RunStopped] = {}
@@ -79,16 +83,18 @@ class StepRunner:
         except NeedsMore as more:
             done.value, done.failure = more.quote, Failure("needs_more", "the request needs more of the budget")
         except ToolError as error:
-            done.failure = Failure("tool", str(error))
+            done.failure = Failure("no_sandbox" if isinstance(error, NoSandbox) else "tool", str(error))
         except DeepAgentError as error:
             done.failure = Failure("stop", f"on a worker: {error}")
         finally:
             beating.cancel()
         done.seconds = (step.seconds or 0) - (clock.left or 0)
+        if isinstance(done.value, CommandResult):
+            done.seconds = done.value.seconds
         if problem := too_large(packed := pack(done), "the result"):
             if isinstance(done.value, Replied):  # it was paid for all the same
                 events.append(msgspec.structs.replace(done.value, text="", calls=[], native=None, stop="aside"))
-            failure = Failure("tool" if step.kind == "call" else "provider", problem)
+            failure = Failure("tool" if step.kind in ("call", "run") else "provider", problem)
             packed = pack(done := StepResult(failure=failure, events=events))
         if done.failure and done.failure.code != "tool":
             # A failed workflow frees its id, so that a resume can try this step again.
@@ -101,9 +107,14 @@ class StepRunner:
             raise RunStopped("its deepagent-platform is of another version than the caller's")
         if step.kind in ("profile", "ask"):
             return await self._use_model(step, clock)
+        if step.kind == "run":
+            await self._check_files(step, "commands could pass on the wrong files; bring them in line")
+            return await self.sandbox.run(msgspec.convert(step.payload, Command), "", clock)
         with clock.paused():
             tools = await self.local.tools.resolve(registry, step.name, _collect)
-            await self._check_files(step.files)
+            await self._check_files(
+                step, "tools could answer wrongly; bring them in line, or set executor.temporal.same_files to false"
+            )
         if step.kind == "tools":
             return [[tool.name, tool.description, tool.parameters, tool.gates] for tool in tools]
         for tool in tools:
@@ -129,18 +140,15 @@ class StepRunner:
             allowance.spent += Amount.of(lost)
         return await self.local.gateway.ask(request, scope)
 
-    async def _check_files(self, claim: str | None) -> None:
-        """`claim` is a turn's id and the digest of the caller's files. Ours are hashed once for each."""
-        if claim is None:
+    async def _check_files(self, step: StepRequest, danger: str) -> None:
+        """The step has its caller's id and the digest of that one's files. Ours are hashed once for each."""
+        if (claim := step.files) is None:
             return
         async with self._hashing:
             if claim not in self._files:
-                self._files[claim] = await asyncio.to_thread(files_digest, self._workspace)
+                self._files[claim] = await asyncio.to_thread(files_digest, self._workspace, set(step.unchecked))
         if not claim.endswith(self._files[claim]):
-            raise RunStopped(
-                f"the files in {self._workspace.root} differ from the caller's, so its tools could answer wrongly; "
-                "bring them in line, or set executor.temporal.same_files to false"
-            )
+            raise RunStopped(f"the files in {self._workspace.root} differ from the caller's, so its {danger}")
 
 
 async def _beat() -> None:
@@ -157,27 +165,30 @@ async def serve(registry: Registry, workspace: Path, say: Callable[[str], None])
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    worker = Worker(
+    worker = partial(
+        Worker,
         await connect(registry, settings),
-        task_queue=settings.task_queue,
-        workflows=[StepWorkflow],
         activities=[steps.perform],
-        max_concurrent_activities=slots,
         # Without a cache no workflow sticks to this worker, so none waits for it after it is killed.
         max_cached_workflows=0,
         max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
         graceful_shutdown_timeout=timedelta(hours=1),
     )
-    running = asyncio.create_task(worker.run())
+    workers = [
+        worker(task_queue=settings.task_queue, workflows=[StepWorkflow], max_concurrent_activities=slots),
+        worker(task_queue=command_queue(settings.task_queue), max_concurrent_activities=CORES),
+    ]
+    running = asyncio.gather(*(each.run() for each in workers))
     running.add_done_callback(lambda _: stop.set())
     say(f'working on queue "{settings.task_queue}" at {settings.address}, {slots} steps at a time')
     await stop.wait()
     try:
         if not running.done():
             say("finishing the steps in hand")
-            await worker.shutdown()
+            await asyncio.gather(*(each.shutdown() for each in workers))
         await running
     except RuntimeError as error:
         raise RunStopped(f"the worker stopped: {error}") from None
     finally:
+        steps.sandbox.close()
         await steps.local.aclose()

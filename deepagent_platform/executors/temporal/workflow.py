@@ -11,14 +11,20 @@ BEAT_SECONDS = 8
 _SILENCE = timedelta(seconds=12)
 
 
+def command_queue(queue: str) -> str:
+    """Commands wait apart, so that a worker takes only as many as it has cores."""
+    return f"{queue}-commands"
+
+
 @workflow.defn(name="deepagent-step", sandboxed=False)
 class StepWorkflow:
     @workflow.run
-    async def run(self, step: bytes, may_repeat: bool) -> bytes:
+    async def run(self, step: bytes, may_repeat: bool, queue: str | None = None) -> bytes:
         done: bytes = await workflow.execute_activity(
             ACTIVITY,
             step,
             result_type=bytes,
+            task_queue=queue,
             # The task's own clock runs on the worker, where it can stand still during a rate limit.
             start_to_close_timeout=timedelta(days=1),
             heartbeat_timeout=_SILENCE,

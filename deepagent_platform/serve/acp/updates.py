@@ -16,6 +16,9 @@ _KINDS: dict[str, Any] = {
     "grep": "search",
     "write_file": "edit",
     "edit_file": "edit",
+    "delete_file": "delete",
+    "move_file": "move",
+    "execute": "execute",
     "eval": "execute",
     "run_workflow": "execute",
 }
@@ -86,7 +89,7 @@ class Translator:
                 yield self._close(
                     event.task, not event.error, event.error.message if event.error else as_text(event.value)
                 )
-            case ev.FileWritten() if event.agent != "apply":
+            case ev.FileChanged(layer="", is_base64=False) if event.agent not in ("apply", "undo"):
                 yield self._diff(event)
             case ev.Notice():
                 yield schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=_block(f"{event.text}\n"))
@@ -107,10 +110,11 @@ class Translator:
                 title = f"{call.name} {as_text(next(iter(call.args.values()), ''))}"
                 yield _start(call.id, title, _KINDS.get(call.name, "other"), status="in_progress", raw_input=call.args)
 
-    def _diff(self, event: ev.FileWritten) -> schema.ToolCallStart:
+    def _diff(self, event: ev.FileChanged) -> schema.ToolCallStart:
         path = os.path.join(self._workspace, event.path)
-        before, self._versions[event.path] = self._versions.get(event.path, event.original), event.content
+        verb, after = ("Edit", event.content) if isinstance(event, ev.FileWritten) else ("Delete", "")
+        before, self._versions[event.path] = self._versions.get(event.path, event.original), after
         self._edits += 1
-        diff = schema.FileEditToolCallContent(type="diff", path=path, old_text=before, new_text=event.content)
-        title = f"Edit {event.path}" if event.on_disk else f"Edit {event.path} (virtual until /apply)"
+        diff = schema.FileEditToolCallContent(type="diff", path=path, old_text=before, new_text=after)
+        title = f"{verb} {event.path}" if event.on_disk else f"{verb} {event.path} (virtual until /apply)"
         return _start(f"edit-{event.at}-{self._edits}", title, "edit", status="completed", content=[diff])

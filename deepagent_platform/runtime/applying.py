@@ -1,0 +1,77 @@
+"""`deepagent apply`: choose among a stored run's changes, check them, and write them or take them back."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from deepagent_platform.config.registry import Registry
+from deepagent_platform.errors import RunStopped, ToolError, UsageError
+from deepagent_platform.events import CheckFinished
+from deepagent_platform.store.state import RunState
+from deepagent_platform.tools.commands import command_of, run_check
+from deepagent_platform.workspace import apply
+from deepagent_platform.workspace.view import Workspace
+
+
+@dataclass
+class Applied:
+    steps: list[apply.Step]
+    checks: list[CheckFinished] = field(default_factory=list)
+    is_withheld: bool = False
+    """Nothing was written, because a check failed or could not vouch for what would be written."""
+
+
+def require_checks(names: Sequence[str], registry: Registry) -> None:
+    for name in names:
+        try:
+            command_of(name, registry)
+        except ToolError as error:
+            raise UsageError(str(error)) from None
+
+
+@dataclass
+class Applier:
+    state: RunState
+    disk: Workspace
+    record: apply.Record
+    patterns: Sequence[str]
+    dry_run: bool
+
+    def undo(self) -> Applied:
+        if not self.state.files.on_disk:
+            raise UsageError(f"run {self.state.start.run} has nothing on the disk to undo")
+        steps = apply.plan_undo(self.state.files, self.patterns, self.disk)
+        if not self.dry_run:
+            apply.undo(steps, self.state.files, self.disk, self.record)
+        return Applied(steps)
+
+    def write(self, checks: Sequence[str]) -> Applied:
+        require_checks(checks, self.disk.guard.registry)
+        changes = apply.only(self.state.virtual_files, self.patterns)
+        applied = Applied(apply.plan(changes, self.disk))
+        if checks and not any(step.refusal for step in applied.steps):
+            asyncio.run(self._check(checks, applied))
+            applied.steps = apply.plan(changes, self.disk)  # the disk may have changed meanwhile
+        if checks and (not all(check.ok for check in applied.checks) or any(step.refusal for step in applied.steps)):
+            applied.is_withheld = True
+        elif not self.dry_run:
+            apply.write(applied.steps, self.disk, self.record)
+        return applied
+
+    async def _check(self, names: Sequence[str], applied: Applied) -> None:
+        """Always on this machine, since it is this disk that will hold the result."""
+        from deepagent_platform.sandbox.local import Sandbox
+
+        registry = self.disk.guard.registry
+        sandbox = Sandbox(self.disk.root, lambda: registry)
+        files = {step.path: step.change.after for step in applied.steps}
+        try:
+            for name in names:
+                self.record(done := await run_check(sandbox, registry, name, files, agent="apply"))
+                applied.checks.append(done)
+                if not done.ok:
+                    return
+        except ToolError as error:
+            raise RunStopped(f"{error}. Nothing was written") from None
+        finally:
+            sandbox.close()

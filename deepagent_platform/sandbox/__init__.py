@@ -1,0 +1,1 @@
+"""Runs a command on a layer, confined, and finds what it changed."""
