@@ -67,6 +67,7 @@ with scratch() as project:
     sources = {str(path.relative_to(library)): path.read_text() for path in library.glob("[pt]*/**/*.py")}
     edits = {path: new for path, old in sources.items() if OLD in old and (new := renamed(old)) != old}
     project.cli("init")
+    project.configure_model(context_tokens=200_000)
     project.configure(checks={"test": TESTS})
     project.server.brain = editors(edits)
     began = time.perf_counter()

@@ -47,7 +47,8 @@ function preview(text) {
 async function classifyAndAct(item) {
   const whole = await wholeOf(item, room);
   const text = quoted(whole);
-  const question = `${text}\n\nWhich label fits: ${labels.join(", ")}?`;
+  // A small model sorts better when it has read the labels before the item.
+  const question = `Labels: ${labels.join(", ")}\n\nItem:\n${text}\n\nWhich label fits the item?`;
   phase("Classify");
   const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
   if (!args.act) return { id: item.id, label, start: item.text && preview(whole) };

@@ -1,17 +1,18 @@
 """Reads and writes single files on the disk."""
 
 import codecs
+import fcntl
 import os
-import secrets
 import shutil
 import stat
-from collections.abc import Container
-from contextlib import suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import USUAL_MODE
 from deepagent_platform.store.layers import File
+from deepagent_platform.util.text import digest
 from deepagent_platform.workspace.private_keys import KeyDamaged, find_keys
 
 MAX_FILE_BYTES = 128 * 2**20
@@ -99,27 +100,45 @@ def put_on_disk(root: str, path: str, file: File | None, before: File | None) ->
 def write_disk(full: Path, data: bytes, mode: int | None = None) -> None:
     """Replace a file in one step, keeping its owner, permissions and attributes. Raises ToolError with the cause."""
     check_writable(full)
-    partial = full.with_name(f".deepagent-{secrets.token_hex(6)}.tmp")
+    # The name is always the same, so that the next write clears what a killed process left.
+    partial = full.with_name(f".deepagent-{digest(os.fsencode(full.name))[:12]}.tmp")
     try:
         full.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "xb") as file:
-            if full.exists():
-                status = full.stat()
-                with suppress(OSError):  # only root may give a file away
-                    os.chown(partial, status.st_uid, status.st_gid)
-                shutil.copystat(full, partial)
-            if mode is not None:
-                partial.chmod(mode)
-            file.write(data)
-            file.flush()
-            os.utime(partial)
-            os.fsync(file.fileno())
-        partial.replace(full)
+        with _locked(full.parent):
+            try:
+                partial.unlink(missing_ok=True)
+                _write_like(partial, full, data, mode)
+                partial.replace(full)
+            finally:
+                partial.unlink(missing_ok=True)
     except OSError as error:
         raise ToolError((error.strerror or str(error)).lower()) from None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        with suppress(OSError):
-            partial.unlink()
+        os.close(descriptor)
+
+
+def _write_like(new: Path, old: Path, data: bytes, mode: int | None) -> None:
+    with open(new, "xb") as file:
+        if old.exists():
+            status = old.stat()
+            with suppress(OSError):  # only root may give a file away
+                os.chown(new, status.st_uid, status.st_gid)
+            shutil.copystat(old, new)
+        if mode is not None:
+            new.chmod(mode)
+        file.write(data)
+        file.flush()
+        os.utime(new)
+        os.fsync(file.fileno())
 
 
 def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "replace") -> str:

@@ -33,7 +33,8 @@ class EmbeddedProvider(Provider):
         functions = [tool["function"] for tool in request.tools]
         # With one tool that must be called, the model writes just its arguments, which a small one does better.
         only = functions[0] if len(functions) == 1 and request.must_call else None
-        system, options = request.system, _SAMPLING | self._params
+        system = request.system
+        options = _SAMPLING | ({"temperature": 0} if only and _is_a_choice(only) else {}) | self._params
         if functions:
             schema = only["parameters"] if only else _choice(functions, may_answer=not request.must_call)
             options |= {"grammar_type": "json_schema", "grammar": to_json(schema | _GRAMMAR_OPTIONS)}
@@ -86,6 +87,11 @@ def _choice(functions: list[Json], *, may_answer: bool) -> Json:
     if may_answer:
         choices.append(closed(answer={"type": "string"}))
     return {"anyOf": choices}
+
+
+def _is_a_choice(tool: Json) -> bool:
+    """Such an answer gains nothing from chance."""
+    return all(isinstance(each, dict) and "enum" in each for each in tool["parameters"].get("properties", {}).values())
 
 
 def _fields(tool: Json) -> str:

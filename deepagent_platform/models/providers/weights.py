@@ -54,7 +54,8 @@ def load(name: str, root: Path, tell: Callable[[str], None]) -> Any:
         _need_memory(_bytes_of(saved, "*.uqff") * _TO_RUN)
         tell(f"loading {name}")
         shards = sorted(file.name for file in saved.glob("*.uqff"))
-        model = mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards, dtype=mistralrs.ModelDType.BF16)
+        # In 16 bits, the scores of two answers are often rounded to the same, and the first then wins.
+        model = mistralrs.Which.Plain(model_id=str(saved), from_uqff=shards, dtype=mistralrs.ModelDType.F32)
         # On a CPU the engine never evicts a cached prefix, so each request would keep some 35 MB (mistral.rs#1961).
         return mistralrs.Runner(model, prefix_cache_n=0)
     except Exception as error:  # the hub's client and the engine raise many kinds
