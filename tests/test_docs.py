@@ -47,7 +47,7 @@ def checkout(starter: Project, server, monkeypatch):
     "name",
     [
         "README.md",
-        *(f"docs/{page}.md" for page in ("team", "models", "scripts", "tools", "patterns", "review", "embedding")),
+        *(f"docs/{page}.md" for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "embedding")),
     ],
 )
 @pytest.mark.slow
