@@ -47,7 +47,10 @@ def checkout(starter: Project, server, monkeypatch):
     "name",
     [
         "README.md",
-        *(f"docs/{page}.md" for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "embedding")),
+        *(
+            f"docs/{page}.md"
+            for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "embedding")
+        ),
     ],
 )
 @pytest.mark.slow
@@ -75,6 +78,6 @@ def test_links_lead_somewhere():
             assert target.exists(), (page.name, path)
             if anchor:
                 assert anchor in [
-                    title.lower().replace(" ", "-")
+                    title.lower().replace("`", "").replace(" ", "-")
                     for title in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 ]
