@@ -113,7 +113,9 @@ class Said(Event):
 
     agent: str
     text: str
-    kind: Literal["prompt", "note", "recital", "repair", "reminder", "check_failed", "conflict"] = "prompt"
+    kind: Literal[
+        "prompt", "context", "instructions", "note", "recital", "repair", "reminder", "check_failed", "conflict"
+    ] = "prompt"
 
 
 class Replied(Event):
@@ -313,6 +315,8 @@ class TaskQueued(Event):
     description: str
     schema: Any = None
     is_draft: bool = False
+    context: str = ""
+    """What it shares with its siblings. It is sent ahead of the description."""
 
 
 class TaskRequeued(Event):
@@ -320,6 +324,7 @@ class TaskRequeued(Event):
 
     task: str
     description: str | None = None
+    context: str = ""
 
 
 class TaskStarted(Event):
@@ -343,6 +348,8 @@ class TaskFinished(Event):
     source: str | None = None
     files: list[str] = []
     """The paths that it changed."""
+    instructions: str = ""
+    """A fingerprint of the nested instructions that it was told, if any."""
 
 
 class Notice(Event):

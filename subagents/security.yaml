@@ -9,4 +9,4 @@ vars:
     - secrets in code
     - unsafe deserialization or weak cryptography
 tags: [reviewer]
-files: ["*.{py,js,jsx,mjs,ts,tsx,go,rs,java,kt,scala,rb,php,cs,c,h,cc,cpp,hpp,swift,sql,sh}"]
+files: ["!*.{md,markdown,rst,adoc,csv,tsv,jsonl,log,po,svg}", "!{LICENSE,NOTICE,COPYING,AUTHORS}{,.txt}"]

@@ -6,6 +6,7 @@ import pytest
 
 from tests import temporal as temporal_server
 from tests.project import Project, forget_provider_settings, lead
+from tests.reviewers import Reviewers, branch
 from tests.scripted import Server
 
 forget_provider_settings()
@@ -77,3 +78,11 @@ def temporal():
     needs(temporal_server.PROGRAM, "the temporal program")
     with temporal_server.Temporal() as running:
         yield running
+
+
+@pytest.fixture
+def reviewers(starter, server):
+    """The starter team, scripted, on a new branch of a small library."""
+    server.brain = Reviewers()
+    branch(starter)
+    return server.brain

@@ -5,14 +5,11 @@ import jsonschema_rs
 import pytest
 
 from tests.project import REPOSITORY
+from tests.reviewers import finding
 from tests.scripted import http_error, submit
 
 CODE = "def f(name):\n    safe = 1\n    run('x' + name)  # FLAW\n    return safe\n"
 NASTY = "Injection\n::error::forged <img src=x> [link](http://x) @everyone \x1b[2J {0} 100%"
-
-
-def finding(evidence, explanation="Injection through name", line=1, severity="high"):
-    return {"evidence": evidence, "line": line, "explanation": explanation, "severity": severity}
 
 
 def brain(request):
@@ -25,7 +22,7 @@ def reviewed(server):
     return sorted(
         match[1]
         for request in server.requests
-        if (match := re.match(r"Review (?:the changes to )?(.*?)(?: \(|:\n)", request.prompt))
+        if (match := re.search(r"(?m)^Review (?:the changes to )?(.*?)(?: \(|;|:$)", request.prompt))
     )
 
 
@@ -52,17 +49,17 @@ def test_findings_are_checked_corrected_merged_and_verified(project, server):
         submit(findings=claims[request.system]) if request.system in claims else brain(request)
     )
     review = project.json("review", "--format", "json", "--fail-on", "high", code=1)
-    assert review["findings"] == [
-        {
-            "file": "src/a.py",
-            "line": 3,
-            "severity": "high",
-            "reviewer": "security",
-            "explanation": "Injection through name",
-            "evidence": "    run('x' + name)  # FLAW",
-            "also_by": ["second"],
-        }
-    ]
+    (found,) = review["findings"]
+    assert found == found | {
+        "file": "src/a.py",
+        "line": 3,
+        "severity": "high",
+        "reviewer": "security",
+        "explanation": "Injection through name",
+        "evidence": "    run('x' + name)  # FLAW",
+        "also_by": ["second"],
+        "status": "new",
+    }
     assert sorted(dropped["reason"][:16] for dropped in review["dropped"]) == [
         "a duplicate",
         "its evidence is ",
@@ -104,15 +101,20 @@ def test_a_branch_review_sends_only_what_changed(project, server):
     }.items():
         project.write(path, text)
     review = project.json("review", "--base", "main", "--format", "json")
-    assert reviewed(server) == ["edit.py", "k.py", "untracked.py", "한 글.py"]
+    assert reviewed(server) == [
+        "edit.py",
+        "k.py",
+        "the deletion of gone.py",
+        "the move of old.py to new.py",
+        "untracked.py",
+        "한 글.py",
+    ]
     assert [(found["file"], found["line"]) for found in review["findings"]] == [("edit.py", 151), ("한 글.py", 3)]
     assert {gap["file"]: gap["reason"] for gap in review["skipped"]} == {
         "blob.py": "binary",
-        "gone.py": "deleted",
-        "new.py": "same content",
         "secrets/new.py": "denied",
     }
-    (diff,) = (request.prompt for request in server.requests if "changes to edit.py" in request.prompt)
+    (diff,) = (request.prompt for request in server.requests if "Review the changes to edit.py" in request.prompt)
     assert "-| line_150 = 150\n+151| line_150 = eval" in diff
     assert "line_100" not in diff
     assert not any("hush" in request.prompt for request in server.requests)
@@ -141,7 +143,9 @@ def test_model_text_stays_text_in_every_format(project, server):
     assert not re.search(r"^\s*::", terminal + markdown, re.MULTILINE)
     assert not re.search(r"(?<!\\)[<\[]|@everyone", markdown)
     assert github.count("\n") == 2
-    assert github.startswith("::error file=a b%2Cc.py,line=3,title=high (security)::Injection%0A::error::forged")
+    assert re.search(
+        r"\n::error file=a b%2Cc.py,line=3,title=high \(security\) f\w+::Injection%0A::error::forged", github
+    )
     official = (REPOSITORY / "tests/fixtures/sarif-schema-2.1.0.json").read_text()
     # One of its patterns, for a language tag that we do not write, has a stray bracket that strict parsers refuse.
     jsonschema_rs.validate(json.loads(official.replace("{2}]?$", "{2}?$")), json.loads(sarif), validate_formats=True)
@@ -204,5 +208,5 @@ def test_a_misspelt_reviewer_tag_is_caught(starter):
     starter.write("subagents/typo.yaml", "description: d\ntags: [reviewers]")
     starter.write("workflows/lib/mine.js", "export const one = 1;")
     planned = starter.cli("review", "--dry-run", "--format", "json")
-    assert [*json.loads(planned.stdout)["plan"]["files"]] == ["workflows/lib/mine.js"]
+    assert "typo" not in json.loads(planned.stdout)["plan"]["files"]["workflows/lib/mine.js"]
     assert 'typo.yaml:2:8: warning: the tag "reviewers"' in planned.stderr

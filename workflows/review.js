@@ -1,7 +1,12 @@
-import { estimate, reviewFiles, reviewParts } from "deepagent";
-import { SEVERITIES, around, byPlace, bySeverity, isSame, locate, rowsOfFile, rowsOfPart } from "./lib/findings.js";
-import { quoted } from "./lib/text.js";
-import { Job, badInput, role, shape, verify } from "./lib/work.js";
+import { estimate, fingerprints, incomplete, needsSandbox, reviewFiles } from "deepagent";
+import { around, byPlace, bySeverity, isSame } from "./lib/findings.js";
+import { briefOf } from "./lib/review/brief.js";
+import { batchesOf, inspectChange, inspectPart, place, rowsOf } from "./lib/review/claims.js";
+import { History } from "./lib/review/history.js";
+import { anchored, clustersOf, faultsOf } from "./lib/review/identity.js";
+import { Prover } from "./lib/review/proofs.js";
+import { paragraphs, quoted } from "./lib/text.js";
+import { Job, badInput, role, verify } from "./lib/work.js";
 
 export const meta = {
   description: "Code review by every reviewer, with verified findings",
@@ -10,96 +15,104 @@ export const meta = {
     base: { description: "Review only what changed since the merge base with this git ref" },
     reviewers: { type: "array", default: [], description: "The subagents to use; default: all tagged reviewer" },
     verify: { type: "boolean", default: true, description: "Have a verifier confirm each finding" },
+    prove: { type: "boolean", default: false, description: "Have a test written for each finding, and run it" },
+    fix: { type: "boolean", default: false, description: "Prove, then draft a patch as virtual files" },
     dry_run: { type: "boolean", default: false, description: "Only plan, and estimate the cost" },
   },
 };
 
 // Reviewers miss more in a long part, however large their context is.
 const LARGEST_PART = 40000;
+const LARGEST_OVERVIEW = 8000;
 const BYTES_AROUND_A_PART = 800;
 
+const roster = await subagents();
 const reviewers = await chooseReviewers();
 const verifier = await role(null, "verifier");
-const room = Math.min(LARGEST_PART, ...[...reviewers.values()].map((reviewer) => reviewer.room));
+const leastRoom = Math.min(...[...reviewers.values()].map((reviewer) => reviewer.room));
+const overviewRoom = args.base ? Math.min(LARGEST_OVERVIEW, Math.floor(leastRoom / 5)) : 0;
+const room = Math.min(LARGEST_PART, leastRoom - overviewRoom);
 const job = new Job(verifier);
 const dropped = [];
 
 async function chooseReviewers() {
-  const tagged = (await subagents()).filter(({ tags }) => tags.includes("reviewer")).map(({ name }) => name);
-  const names = args.reviewers.length ? args.reviewers : tagged;
+  const tagged = roster.filter(({ tags }) => tags.includes("reviewer"));
+  const ofFiles = tagged.filter(({ scope }) => scope === "file");
+  // Without a base there is no change to see as one.
+  const usual = (args.base || !ofFiles.length ? tagged : ofFiles).map(({ name }) => name);
+  const names = args.reviewers.length ? args.reviewers : usual;
   if (!names.length) throw badInput('no subagent has "tags: [reviewer]"; add one, or run "deepagent init"');
   const roles = await Promise.all(names.map((name) => role(name)));
   return new Map(roles.map((reviewer) => [reviewer.name, reviewer]));
+}
+
+/** The first of these subagents that can run commands. */
+function runner(...names) {
+  const name = names.find((name) => roster.some((agent) => agent.name === name && agent.canExecute));
+  if (name) return role(name);
+  throw badInput(`this needs a subagent "${names[0]}" with the tool execute; "deepagent init" adds one`);
 }
 
 /** The tasks and bytes that one reviewer will be given. */
 function workOf(subagent, files) {
   const work = { subagent, tasks: 0, bytes: 0 };
   for (const file of files.filter((file) => file.reviewers.includes(subagent))) {
-    work.tasks += file.parts;
-    work.bytes += file.bytes + BYTES_AROUND_A_PART * file.parts;
+    work.tasks += file.parts || 1;
+    work.bytes += file.bytes + BYTES_AROUND_A_PART * (file.parts || 1);
+  }
+  const seenAsOne = files.filter((file) => file.changeReviewers.includes(subagent));
+  if (seenAsOne.length) {
+    work.bytes = seenAsOne.reduce((sum, file) => sum + file.bytes, BYTES_AROUND_A_PART);
+    work.tasks = Math.ceil(work.bytes / (reviewers.get(subagent).room - overviewRoom));
   }
   return work;
 }
 
-function drop(finding, reason) {
-  dropped.push({ ...finding, reason });
+function drop({ file, line, severity, reviewer, explanation, evidence }, reason) {
+  dropped.push({ file, line, severity, reviewer, explanation, evidence, reason });
 }
 
-/** What one reviewer claims about one part of a file. */
-async function inspect(file, part, reviewer) {
-  const finding = shape({
-    explanation: reviewer.text(250),
-    line: { type: "integer" },
-    evidence: reviewer.text(200),
-    severity: { enum: SEVERITIES },
-  });
-  const subject = file.old
-    ? `the changes to ${file.path} (+ added, - removed); report only faults that they bring`
-    : file.path;
-  const order =
-    "For each real fault give a short explanation, its line number, the code of that line as evidence, " +
-    "copied exactly, and the severity.";
-  const description = `Review ${subject}:\n${quoted(part)}\n\n${order}`;
-  phase("Review");
-  const { findings } = await reviewer.ask(file.path, description, shape({ findings: reviewer.listOf(finding, 1) }));
-  return findings.map((found) => ({ file: file.path, reviewer: reviewer.name, ...found, part }));
-}
-
-/** The findings whose quote is really there, at its true line, grouped with their duplicates. */
-function groupFindings(claimed, rows) {
+/** The claims whose quote is really there, at its true place, grouped with those that plainly repeat them. */
+async function groupClaims(claims, read) {
   const groups = [];
-  for (const { part, ...finding } of claimed.sort(bySeverity)) {
-    const { evidence, line } = finding;
-    const place = locate(evidence, line, rowsOfPart(part)) ?? locate(evidence, line, rows);
-    if (!place) {
-      drop(finding, "its evidence is not in the file");
+  for (const claim of claims.sort(bySeverity)) {
+    const placed = await place(claim, read);
+    if (!placed) {
+      drop({ ...claim, file: claim.file || claim.cause || claim.shown[0].file.path }, "its evidence is in no file");
       continue;
     }
-    const placed = { ...finding, ...place };
-    const group = groups.find(([first]) => isSame(first, placed));
+    const group = groups.find(([first]) => first.file === placed.file && isSame(first, placed));
     if (group) group.push(placed);
     else groups.push([placed]);
   }
   return groups;
 }
 
-function askVerifier({ file, line, evidence, explanation }, rows) {
+async function askVerifier(brief, finding, rows) {
+  const { file, line, evidence, explanation } = finding;
   const code = quoted(evidence.slice(0, verifier.room / 6));
-  const claim = `${explanation}\nIt is about this code, at or removed from line ${line}:\n${code}`;
+  const claim = paragraphs(
+    `${explanation}\nIt is about this code, ${finding.is_removed ? "removed near" : "at"} line ${line}:\n${code}`,
+    await brief.diffsFor(finding, Math.floor(verifier.room / 3)),
+    await brief.rulesFor(file, finding.cause),
+  );
+  const surroundings = rows
+    ? around(line, rows, Math.floor(verifier.room / (args.base ? 4 : 2)))
+    : "(no such file now)";
   phase("Verify");
-  return verify(verifier, file, claim, around(line, rows, Math.floor(verifier.room / 2)));
+  return verify(verifier, file, claim, surroundings, brief.shared);
 }
 
 /** The first of some duplicates that the verifier confirms, or null. One weak wording must not sink the others. */
-async function confirm(group, rows) {
+async function confirm(brief, group, read) {
+  const rows = await read(group[0].file);
   const refuted = new Set();
   for (const [index, finding] of group.entries()) {
     if (refuted.has(finding.explanation)) {
       drop(finding, "a duplicate");
       continue;
     }
-    const { confirmed, reason } = args.verify ? await askVerifier(finding, rows) : { confirmed: true };
+    const { confirmed, reason } = args.verify ? await askVerifier(brief, finding, rows) : { confirmed: true };
     if (!confirmed) {
       refuted.add(finding.explanation);
       drop(finding, `the verifier did not confirm it: ${reason}`);
@@ -107,45 +120,152 @@ async function confirm(group, rows) {
     }
     const duplicates = group.slice(index + 1);
     for (const duplicate of duplicates) drop(duplicate, "a duplicate");
-    const others = duplicates.map(({ reviewer }) => reviewer).filter((name) => name !== finding.reviewer);
-    return { ...finding, also_by: [...new Set(others)] };
+    const also_by = duplicates.map(({ reviewer }) => reviewer);
+    return anchored({ ...finding, also_by }, rows ?? [], brief.files.get(finding.file)?.from);
   }
   return null;
 }
 
-async function reviewFile(file) {
-  const parts = await reviewParts({ path: file.path, old: file.old, room });
+async function confirmAll(brief, id, claims) {
+  const texts = new Map();
+  const read = (path) => texts.get(path) ?? texts.set(path, rowsOf(path)).get(path);
+  const groups = (await groupClaims(claims, read)).map((group) => ({ id, group }));
+  return (await job.each(groups, ({ group }) => confirm(brief, group, read))).filter(Boolean);
+}
+
+async function reviewFile(brief, file) {
+  const parts = file.parts ? await brief.partsOf(file) : [""];
   const assignments = file.reviewers.flatMap((name) => parts.map((part) => ({ id: file.path, part, name })));
-  const claims = await job.each(assignments, ({ part, name }) => inspect(file, part, reviewers.get(name)));
-  if (!claims.flat().length) return [];
-  const rows = rowsOfFile(await tools.readFile({ file_path: file.path }));
-  const groups = groupFindings(claims.flat(), rows).map((group) => ({ id: file.path, group }));
-  const findings = await job.each(groups, ({ group }) => confirm(group, rows));
-  return findings.filter(Boolean);
+  const claims = await job.each(assignments, ({ part, name }) => inspectPart(brief, reviewers.get(name), file, part));
+  return confirmAll(brief, file.path, claims.flat());
+}
+
+async function reviewChange(brief, reviewer, files) {
+  const pieces = await job.each(files, async (file) => {
+    return (file.parts ? await brief.partsOf(file) : [""]).map((part) => ({ file, part }));
+  });
+  const batches = batchesOf(pieces.flat(), reviewer.room - overviewRoom);
+  const findings = await job.each(batches, async (shown, index) => {
+    const label = batches.length > 1 ? `part ${index + 1} of ${batches.length} of the change` : "the change";
+    try {
+      const claims = await inspectChange(brief, reviewer, shown, label);
+      return await confirmAll(brief, shown[0].file.path, claims);
+    } catch (error) {
+      job.missing.push(...shown.map(({ file }) => ({ id: file.path, reason: error.message })));
+      return [];
+    }
+  });
+  return findings.flat();
+}
+
+/** What the reviewers find and the verifier confirms. One fault may still be there several times. */
+async function gather(brief, files) {
+  const ofChange = [...reviewers.values()].map((reviewer) => {
+    return reviewChange(
+      brief,
+      reviewer,
+      files.filter((file) => file.changeReviewers.includes(reviewer.name)),
+    );
+  });
+  const ofFiles = job.each(
+    files.filter((file) => file.reviewers.length),
+    (file) => reviewFile(brief, file),
+  );
+  return (await Promise.all([ofFiles, ...ofChange])).flat(2).sort((a, b) => bySeverity(a, b) || byPlace(a, b));
+}
+
+/** A reviewer's silence does not fix a fault: earlier findings stay while their test fails, or nothing has changed. */
+async function stillThere(brief, history, prover, clusters) {
+  const candidates = [];
+  for await (const candidate of history.unrepeated(clusters))
+    candidates.push({ id: candidate.claim.cause, ...candidate });
+  const standing = await job.each(candidates, async ({ claim, proof, isUnchanged }) => {
+    const rows = await rowsOf(claim.file);
+    let holds = Boolean(await prover?.again(claim.id, proof));
+    if (!holds && isUnchanged) holds = !args.verify || (await askVerifier(brief, claim, rows)).confirmed;
+    return holds && { members: [claim], known: [claim] };
+  });
+  return standing.filter(Boolean);
+}
+
+async function distinctFindings(brief, history, prover, confirmed) {
+  const clusters = clustersOf(confirmed, history.known);
+  const faults = await job.each(clusters, (cluster) =>
+    faultsOf(cluster, verifier).catch((error) => {
+      job.missing.push({ id: cluster.id, reason: `its findings could not be merged: ${error.message}` });
+      return faultsOf(cluster, null);
+    }),
+  );
+  const named = history.name([...faults.flat(), ...(await stillThere(brief, history, prover, clusters))]);
+  const findings = [];
+  for (const { finding, duplicates } of named) {
+    for (const duplicate of duplicates) drop(duplicate, `a duplicate of ${finding.id}`);
+    const { unique, ...kept } = finding;
+    findings.push({ ...kept, basis: await history.basisOf(finding) });
+  }
+  return findings.sort((a, b) => bySeverity(a, b) || byPlace(a, b));
+}
+
+async function proofOf(finding, history, prover) {
+  const earlier = history.earlier.get(finding.id);
+  const isSettled = history.memory.usesCache && earlier?.basis === finding.basis && earlier.proof?.proved === false;
+  if (isSettled && !earlier.proof.isUnfinished) return earlier.proof;
+  try {
+    return (await prover.again(finding.id, earlier?.proof)) ?? (await prover.prove(finding));
+  } catch (error) {
+    return { proved: false, reason: error.message, isUnfinished: true };
+  }
+}
+
+async function proverFor(brief, files) {
+  const prover = await runner("prover", "editor");
+  const editor = args.fix ? await runner("editor") : null;
+  await needsSandbox();
+  const [version] = await fingerprints({ values: [files.map((file) => file.version)] });
+  return new Prover({ brief, prover, editor, verifier, version });
 }
 
 async function review() {
   const names = [...reviewers.keys()];
-  const { paths, base } = args;
-  const { files, skipped, unreadable } = await reviewFiles({ paths, base, reviewers: names, room });
+  const plan = await reviewFiles({ paths: args.paths, base: args.base, reviewers: names, room });
+  const { skipped, unreadable } = plan;
+  const files = [...plan.files, ...plan.removed].map((file) => ({ id: file.path, ...file }));
   const agents = new Set(args.verify ? [...names, verifier.name] : names);
   const cost = await estimate({ work: [...agents].map((name) => workOf(name, files)), enforce: !args.dry_run });
   if (args.dry_run) {
-    const assigned = Object.fromEntries(files.map((file) => [file.path, file.reviewers]));
-    return { findings: [], skipped, plan: { files: assigned, ...cost } };
+    const assigned = files.map((file) => [file.path, [...file.reviewers, ...file.changeReviewers]]);
+    return { findings: [], skipped, not_reviewed: unreadable, plan: { files: Object.fromEntries(assigned), ...cost } };
   }
 
+  const brief = await briefOf(plan, room, overviewRoom);
+  const history = await History.of(brief, reviewers);
+  const prover = args.prove || args.fix ? await proverFor(brief, files) : null;
   job.missing = unreadable.map(({ file, reason }) => ({ id: file, reason }));
-  const items = files.map((file) => ({ id: file.path, ...file }));
-  const findings = (await job.each(items, reviewFile)).flat();
+  const all = await distinctFindings(brief, history, prover, await gather(brief, files));
+  const findings = all.filter(({ status }) => status !== "dismissed");
+  if (prover) {
+    await job.each(findings, async (finding) => {
+      finding.proof = await proofOf(finding, history, prover);
+    });
+  }
+  if (args.fix) await prover.fixAll(findings, history.earlier, job);
+
   await job.close();
+  if (plan.mustReview && !files.length) await incomplete({ reason: "no file was reviewed" });
   const gaps = new Map(job.missing.map(({ id, reason }) => [id, reason]));
+  const isInScope = (path) => (brief.files.has(path) || !args.paths.length) && !gaps.has(path);
   return {
-    findings: findings.sort((a, b) => bySeverity(a, b) || byPlace(a, b)),
+    findings,
     reviewed: files.filter((file) => !gaps.has(file.path)).length,
     not_reviewed: [...gaps].map(([file, reason]) => ({ file, reason })),
     skipped,
     dropped: dropped.sort(byPlace),
+    dismissed: all.filter(({ status }) => status === "dismissed"),
+    ...history.settle(({ cause, file }) => isInScope(cause) && !gaps.has(file)),
+    follows: history.memory.last?.run ?? null,
+    series: history.memory.series,
+    is_partial: Boolean(args.paths.length || args.reviewers.length),
+    reviewers: Object.fromEntries(roster.filter(({ name }) => reviewers.has(name)).map((a) => [a.name, a.description])),
   };
 }
 

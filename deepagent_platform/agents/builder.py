@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from deepagent_platform.agents.capabilities.base import Capability
+from deepagent_platform.agents.capabilities.conventions import conventions_for
 from deepagent_platform.agents.capabilities.no_code import NoCode
 from deepagent_platform.agents.capabilities.small_model import SmallModel
 from deepagent_platform.agents.capabilities.todos import Todos
@@ -51,6 +52,8 @@ class AgentBuilder:
             help_ = SmallModel(self.journal.state, self.workspace, self.calls)
             built_in = {tool.name: tool for capability in capabilities[1:] for tool in capability.tools}
             capabilities = [help_.for_lead(listed, built_in, registry) if leading else help_.for_subagent(listed)]
+        if conventions := conventions_for(definition, profile, self.workspace, self.journal):
+            capabilities.append(conventions)
         if profile.is_last_resort:
             capabilities.append(NoCode(self.journal.state, definition))
         persona = definition.prompt or (instruction("persona") if leading else "")

@@ -7,6 +7,7 @@ from typing import Any
 
 from deepagent_platform.agents.capabilities.base import Capability
 from deepagent_platform.config.registry import Definition, Registry
+from deepagent_platform.events import Read
 from deepagent_platform.models.profile import Profile
 from deepagent_platform.models.request import fixed_bytes
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
@@ -50,6 +51,9 @@ class AgentSetup:
     @cached_property
     def digest(self) -> str:
         return digest([self.system, self.specs, self.profile.identity])
+
+    def told_for(self, reads: Sequence[Read]) -> list[str]:
+        return [text for capability in self.capabilities for text in capability.told_for(reads)]
 
     @cached_property
     def fixed_bytes(self) -> int:

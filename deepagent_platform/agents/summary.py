@@ -47,7 +47,7 @@ async def summarize(
     start = _split(conversation.entries, max_tokens)
     if not any(isinstance(entry, Replied) for entry in conversation.entries[:start]):
         return None
-    text = "\n\n".join(map(_line, conversation.entries[:start])).encode()
+    text = "\n\n".join(map(_line, conversation.entries[len(conversation.shared) : start])).encode()
     summary = ""
     for at in range(0, len(text), room):
         earlier = f"Summary of what came before, to carry into yours:\n{summary}\n\n" if summary else ""

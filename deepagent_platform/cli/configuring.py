@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from deepagent_platform.cli.options import CONFIG, PROMPTS, Flags, with_flags
+from deepagent_platform.cli.options import CONFIG, PROMPTS, WORKSPACE, Flags, with_flags
 from deepagent_platform.cli.terminal import answer, answer_json, say
 from deepagent_platform.errors import UsageError
 from deepagent_platform.util.text import annotation, count, suggest, to_json
@@ -46,7 +46,7 @@ def validate(flags: Flags, strict: bool, form: str) -> int:
 
 @click.command()
 @click.argument("name")
-@with_flags(PROMPTS)
+@with_flags([*PROMPTS, WORKSPACE])
 def render(flags: Flags, name: str) -> int:
     """Print the exact prompt, tools and model of a subagent, or of "lead"."""
     import asyncio
@@ -56,7 +56,7 @@ def render(flags: Flags, name: str) -> int:
     registry = flags.team().registry
     if name != "lead" and name not in registry.subagents:
         raise UsageError(f'unknown subagent "{name}"{suggest(name, ["lead", *registry.subagents])}')
-    shown = asyncio.run(preview(registry, name))
+    shown = asyncio.run(preview(registry, name, flags.workspace or Path.cwd()))
     answer(f"model: {shown.model}\ntools: {', '.join(shown.tools) or 'none'}\n\n{shown.system_prompt}")
     return 0
 

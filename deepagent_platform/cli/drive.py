@@ -26,7 +26,7 @@ from deepagent_platform.runtime.session import Session
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.team import Team
 from deepagent_platform.tools.approvals import Approval, Approver
-from deepagent_platform.util.text import as_text, count, printable, to_json
+from deepagent_platform.util.text import as_text, count, to_json
 
 Action = Callable[[Session], Coroutine[Any, Any, Outcome]]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -166,23 +166,15 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
         say("go on with: /resume")
 
 
-def _present(flags: Flags, session: Session, outcome: Outcome) -> bool:
-    """Print the answer. Returns whether findings fail the command."""
-    presentation = session.state.start.options["presentation"]
-    if not (form := presentation.get("review")):
-        if outcome.answer is not None and not flags.as_json:
-            (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
-        return False
-    from deepagent_platform.review.formats import render, review_of
+def _present(flags: Flags, session: Session, outcome: Outcome) -> int:
+    """Print the answer. Returns the exit code of a run that is done."""
+    if session.state.start.options["presentation"].get("review"):
+        from deepagent_platform.cli.review_report import present
 
-    review = review_of(session.state)
-    text = render(review, form, session.state.start.workspace)
-    is_json = form in ("json", "sarif")
-    if presentation["output"]:
-        Path(presentation["output"]).write_text((text if is_json else printable(text)) + "\n", "utf-8")
-    elif not flags.as_json:
-        (answer_json if is_json else answer)(text)
-    return review.fails(presentation["fail_on"])
+        return present(session.state, session.registry.env, prints=not flags.as_json)
+    if outcome.answer is not None and not flags.as_json:
+        (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
+    return 0
 
 
 def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **options: Any) -> int:
@@ -192,10 +184,10 @@ def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **op
                 answer_json(to_json(session.state.start))
                 session.journal.listeners.append(lambda event: answer_json(to_json(event)))
             outcome = await perform(session, progress, action)
-            fails = _present(flags, session, outcome)
+            code = _present(flags, session, outcome)
             closing_words(flags, outcome)
             if outcome.code == "check_failed":
                 return 1
-            return {"done": int(fails), "interrupted": 130}.get(outcome.status, 3)
+            return {"done": code, "interrupted": 130}.get(outcome.status, 3)
 
     return uvloop.run(main())

@@ -1,7 +1,6 @@
 """The commands that run something."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -40,7 +39,7 @@ def run(flags: Flags, prompt: str) -> int:
     return drive(flags, flags.team(), "run", lambda session: session.ask(prompt), process=process)
 
 
-def _workflow(flags: Flags, name: str, args: dict[str, Any], presentation: dict[str, Any]) -> int:
+def run_workflow(flags: Flags, name: str, args: dict[str, Any], presentation: dict[str, Any]) -> int:
     process = Process()
     from deepagent_platform.cli.drive import drive
 
@@ -85,37 +84,7 @@ def workflow(flags: Flags, name: str | None, given: list[tuple[str, str]]) -> in
     values: dict[str, list[str]] = {}
     for key, value in given:
         values.setdefault(key, []).append(value)
-    return _workflow(flags, name, {key: items[0] if len(items) == 1 else items for key, items in values.items()}, {})
-
-
-@click.command()
-@click.argument("paths", nargs=-1)
-@click.option(
-    "--base", metavar="REF", help="Review what changed since the merge base with REF, uncommitted work included."
-)
-@click.option(
-    "--format", "form", type=click.Choice(["terminal", "markdown", "json", "github", "sarif"]), default="terminal"
-)
-@click.option("--output", "-o", type=click.Path(path_type=Path, dir_okay=False), help="Write the report to this file.")
-@click.option(
-    "--fail-on",
-    type=click.Choice(["low", "medium", "high", "critical"], case_sensitive=False),
-    help="Exit 1 on a finding this severe, or worse.",
-)
-@click.option("--reviewer", "reviewers", multiple=True, help="Use only this subagent; repeat it for several.")
-@click.option("--verify/--no-verify", default=True, help="Have an independent verifier confirm each finding.")
-@click.option("--dry-run", is_flag=True, help="Show who would review what, and the cost. No model is called.")
-@with_flags(RUN)
-def review(flags: Flags, form: str, output: Path | None, fail_on: str | None, **args: Any) -> int:
-    """Send each file in PATHS to each matching reviewer."""
-    if args["base"] == "":
-        raise UsageError("--base is empty; name a branch or commit")
-    if output and not output.parent.is_dir():
-        raise UsageError(f"--output: no folder {output.parent}")
-    args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}
-    return _workflow(
-        flags, "review", args, {"review": form, "output": output and str(output.absolute()), "fail_on": fail_on}
-    )
+    return run_workflow(flags, name, {key: items[0] if len(items) == 1 else items for key, items in values.items()}, {})
 
 
 @click.command()

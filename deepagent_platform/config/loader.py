@@ -12,7 +12,7 @@ from typing import Any
 
 from wcmatch import glob
 
-from deepagent_platform.config import claude, environment, providers, result_schema
+from deepagent_platform.config import claude, dismissed, environment, instructions, providers, result_schema
 from deepagent_platform.config.document import Document, KeyPath, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place, shown
 from deepagent_platform.config.prompts import Prompts
@@ -141,6 +141,7 @@ class _Load:
             tools=(*self.granted(config.agent.tools, default_tools), *self.servers),
             todos=config.agent.todos,
             max_turns=config.agent.max_turns or config.limits.max_turns,
+            instructions=config.agent.instructions is not False,
         )
         self.check_references(config.agent, self.document, ("agent",))
         faults_before = len(self.faults)
@@ -151,6 +152,13 @@ class _Load:
             if name not in subagents and (roster_is_whole or name not in self.unreadable):
                 self.faults.append(place.fault(f'unknown subagent "{name}"{suggest(name, subagents)}'))
         linked = workflows.link()
+        dismissals = {}
+        if self.sources.exists(self.root / dismissed.FILE):
+            with self.collecting():
+                dismissals = dismissed.read(self.sources.read(self.root / dismissed.FILE))
+        # Agents may edit the instructions like any of the project's files, so those are read after this.
+        own_files = [*self.sources.files]
+        conventions = instructions.read(config, self.document, self.sources, self.faults)
         if any(fault.severity == "error" for fault in self.faults):
             raise ConfigError(self.faults)
         folders = [self.root / name for name in ("prompts", "workflows", *config.subagent_dirs)]
@@ -161,13 +169,15 @@ class _Load:
             subagents=MappingProxyType({} if config.subagents is False else subagents),
             workflows=MappingProxyType(linked),
             warnings=tuple(sorted(set(self.faults))),
-            own_paths=(*folders, STARTER / "workflows", *self.sources.files),
+            own_paths=(*folders, STARTER / "workflows", *own_files),
             env=MappingProxyType(self.dotenv | environment.process_environment()),
             dotenv=self.dotenv,
             document=self.document,
             custom_tools=(*self.custom_tools,),
             models=(*config.models, *self.overrides.extra_models),
             editor_servers=(*self.servers,),
+            instructions=conventions,
+            dismissed=dismissals,
         )
 
     def granted(self, listed: tuple[str, ...] | None, default: tuple[str, ...]) -> tuple[str, ...]:
@@ -302,19 +312,23 @@ class _Load:
                     self.faults.append(document.place(*path, "tags").find(tag).fault(message, "warning"))
         for pattern in spec.files:
             try:
-                glob.translate(pattern, flags=GLOB_FLAGS)
+                glob.translate(pattern.removeprefix("!"), flags=GLOB_FLAGS)
             except Exception as error:  # wcmatch does not export its errors
                 self.faults.append(document.place(*path, "files").find(pattern).fault(f"invalid glob: {error}"))
+        tools = self.granted(spec.tools, READ_TOOLS)
+        works_on_files = "reviewer" in spec.tags or any(tool in WORKSPACE_TOOLS for tool in tools)
         return Definition(
             name=name,
             description=(spec.description or "").strip(),
             prompt=entry.markdown.body.strip() if entry.markdown else self.prompt(spec, document, path),
             model=spec.model or self.lead_model,
-            tools=self.granted(spec.tools, READ_TOOLS),
+            tools=tools,
             todos=spec.todos,
             max_turns=spec.max_turns or self.config.limits.max_turns,
             response_schema=spec.response_schema,
             tags=spec.tags,
             files=spec.files,
             check=spec.check,
+            scope=spec.scope,
+            instructions=True if spec.instructions is None and works_on_files else spec.instructions,
         )

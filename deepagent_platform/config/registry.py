@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from deepagent_platform.config import providers
+from deepagent_platform.config.dismissed import Dismissal
 from deepagent_platform.config.document import Document
 from deepagent_platform.config.environment import expand
 from deepagent_platform.config.faults import Fault
@@ -39,6 +40,11 @@ class Definition:
     tags: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     check: str | None = None
+    scope: str = "file"
+    instructions: bool | None = None
+    """Whether it gets the project's. With None, it gets only those that a task brings."""
+    given_instructions: str | None = None
+    """Those that its task brings, in place of the project's."""
 
     @cached_property
     def digest(self) -> str:
@@ -64,6 +70,9 @@ class Registry:
     """The names that `task({model})` takes."""
     editor_servers: tuple[str, ...] = ()
     """The entries of `tools` that come from an editor. The team can do without them."""
+    instructions: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The text of each instruction file beside the config, by its name."""
+    dismissed: Mapping[str, Dismissal] = field(default_factory=dict)
 
     @property
     def root(self) -> Path:
@@ -114,12 +123,23 @@ class Registry:
         """A fingerprint of each part, by the name that a person knows it by. It holds no secret."""
         settings = self.config.model_dump(exclude={"agent", "subagents", "vars", "subagent_dirs"})
         settings["subagents"] = self.config.subagents is not False
+        settings["instructions"] = [self.config.instructions, self.instructions]
+        settings["review"]["dismissed"] = {name: entry.model_dump() for name, entry in self.dismissed.items()}
         return {
             **{key: digest(value) for key, value in settings.items()},
-            "the lead": self.lead.digest,
+            "the lead": self.lead.digest if self.lead.instructions else digest([self.lead.digest]),
             **{
                 f"subagent {name}": digest(
-                    [agent.digest, agent.description, agent.response_schema, agent.tags, agent.files, agent.check]
+                    [
+                        agent.digest,
+                        agent.description,
+                        agent.response_schema,
+                        agent.tags,
+                        agent.files,
+                        agent.check,
+                        agent.scope,
+                        agent.instructions,
+                    ]
                 )
                 for name, agent in self.subagents.items()
             },

@@ -115,6 +115,8 @@ class AgentConfig(Section):
     Default, and the meaning of the item `default`: the reading tools for a subagent, all file tools for the lead."""
     max_turns: Positive | None = None
     """Model calls for one task or prompt. Default: `limits.max_turns`."""
+    instructions: bool | None = None
+    """Give it the project's `instructions`. Default: true for the lead, reviewers and subagents with file tools."""
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -142,7 +144,10 @@ class Subagent(AgentConfig):
     tags: Names = ()
     """Labels for scripts. `deepagent review` uses every subagent tagged `reviewer`."""
     files: Names = ()
-    """Globs of the files that it reviews. Default: all. A glob with no `/` matches in every folder."""
+    """Globs of the files that it reviews. Default: all. A glob with no `/` matches in every folder, and one that
+    starts with `!` leaves files out."""
+    scope: Literal["file", "change"] = "file"
+    """Whether it reviews each file by itself, or a change as one."""
     check: str | None = None
     """A name under `checks`. Its tasks succeed only if that check passes on their changes."""
     enabled: bool = True
@@ -170,6 +175,13 @@ class WorkspaceConfig(Section):
     allow: Names = ()
     """Paths for which a built-in denial is lifted, in `.gitignore` syntax. The config's own `.env`, the store and
     what `deny` names stay denied, and private keys stay hidden."""
+
+
+class ReviewConfig(Section):
+    """What `deepagent review` looks at."""
+
+    ignore: Names = ()
+    """Paths to skip, in `.gitignore` syntax. Generated, vendored, minified and lock files are skipped anyway."""
 
 
 class SandboxConfig(Section):
@@ -285,6 +297,9 @@ class Config(Section):
     """Named models."""
     vars: dict[str, Any] = {}
     """Variables for every prompt. `--var k=v` overrides them."""
+    instructions: Names | Literal[False] | None = None
+    """Files of the project's conventions, which agents get as plain text. Default: AGENTS.md, else CLAUDE.md. A file
+    of the same name in a folder of the workspace applies to the files below it. False gives none."""
     agent: Lead = Field(default_factory=Lead)
     """The lead."""
     interpreter: InterpreterConfig | Literal[False] = Field(default_factory=InterpreterConfig)
@@ -299,6 +314,8 @@ class Config(Section):
     """Shell commands, by name, that show whether the files are right, as in `test: pytest -q`."""
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     """What commands may use."""
+    review: ReviewConfig = Field(default_factory=ReviewConfig)
+    """What a review skips."""
     tools: dict[str, ToolSource] = {}
     """Your own tools, by name."""
     approve: Names = ()
@@ -308,7 +325,7 @@ class Config(Section):
     executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
     """Where tasks' model and tool calls run."""
 
-    @field_validator("interpreter", "subagents", mode="before")
+    @field_validator("interpreter", "subagents", "instructions", mode="before")
     @classmethod
     def _switch(cls, value: Any, info: Any) -> Any:
-        return _toggle(value, {} if info.field_name == "interpreter" else [])
+        return _toggle(value, {"interpreter": {}, "subagents": []}.get(info.field_name))

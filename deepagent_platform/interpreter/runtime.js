@@ -7,12 +7,14 @@
   const LOG_CHARACTERS = 8000;
 
   const waiting = new Map();
+  const sharedTexts = new Map();
   const logs = [];
   const pieces = [];
   let outbox = [];
   let sent = 0;
   let logged = 0;
   let lastCall = 0;
+  let lastSharedText = 0;
   let currentPhase = null;
   let ending = null;
   let generation = 0;
@@ -138,6 +140,7 @@
       }
       const own = ++generation;
       waiting.clear();
+      sharedTexts.clear();
       seed = given.seed;
       logged = 0;
       currentPhase = null;
@@ -172,8 +175,26 @@
 
   const idsOf = (drafts) => [drafts ?? []].flat().map((draft) => String(draft?.id ?? draft));
 
-  const dispatch = (name, request) =>
-    call("task", name, request?.from === undefined ? request : { ...request, from: idsOf(request.from) });
+  function dispatch(name, request) {
+    if (request?.constructor !== Object) return call("task", name, request);
+    const sent = { ...request, $shared: [] };
+    if (request.from !== undefined) sent.from = idsOf(request.from);
+    const news = [];
+    for (const key of ["context", "background", "instructions"]) {
+      const text = request[key];
+      if (typeof text !== "string") continue;
+      const isNew = !sharedTexts.has(text);
+      if (isNew) news.push(text);
+      if (isNew) sharedTexts.set(text, ++lastSharedText);
+      sent.$shared.push([key, sharedTexts.get(text), isNew ? text : ""]);
+      delete sent[key];
+    }
+    const before = lastCall;
+    const answer = call("task", name, sent);
+    const wasSent = lastCall > before;
+    if (!wasSent) for (const text of news) sharedTexts.delete(text);
+    return answer;
+  }
 
   async function unwrapped(answer) {
     const { value, failure: error } = await answer;
@@ -188,7 +209,13 @@
     merge: (drafts) => unwrapped(host.merge({ drafts: idsOf(drafts) })),
     readItems: (request) => host.readItems(request),
   };
-  const exported = { ...helpers, canMerge: (drafts) => host.canMerge({ drafts: idsOf(drafts) }) };
+  const exported = {
+    ...helpers,
+    canMerge: (drafts) => host.canMerge({ drafts: idsOf(drafts) }),
+    hold: (drafts) => unwrapped(host.hold({ drafts: idsOf(drafts) })),
+    editsOf: (drafts) => unwrapped(host.editsOf({ drafts: idsOf(drafts) })),
+    runOn: (drafts, options) => unwrapped(host.runOn({ ...options, drafts: idsOf(drafts) })),
+  };
 
   const delegation = {
     task: (request) => dispatch("task", request),

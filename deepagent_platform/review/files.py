@@ -1,76 +1,103 @@
-"""What a review looks at: files, or what changed in them, cut into parts that fit a model."""
+"""A review's plan: who looks at which file, and why nobody looks at the others."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from wcmatch import glob
 
 from deepagent_platform.config.registry import Definition
 from deepagent_platform.errors import ToolError
+from deepagent_platform.review.change import BadRequest, Change, Entry
+from deepagent_platform.review.parts import old_text, parts_of
+from deepagent_platform.review.skipping import Skips
 from deepagent_platform.tools.search import matcher, select
-from deepagent_platform.util.text import lines_of
+from deepagent_platform.util.text import digest
 from deepagent_platform.util.threads import raise_if_abandoned
-from deepagent_platform.workspace.diff import hunks
-from deepagent_platform.workspace.disk import NotText, decode
-from deepagent_platform.workspace.git import GitError, git
+from deepagent_platform.workspace.disk import NotText
 from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.listing import Listing
 from deepagent_platform.workspace.view import Workspace
 
-_CONTEXT_LINES = 12
+
+class _Skipped(Exception):
+    """The message is the reason."""
 
 
-class BadRequest(ToolError):
-    """The paths or the base that the person gave cannot be used."""
-
-
-def _git(workspace: Workspace, *arguments: str) -> bytes:
+def review_files(
+    workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
+) -> dict[str, Any]:
+    """`files` have text to review; `removed` were deleted, or moved unchanged. `change` describes the whole."""
     try:
-        output = git(workspace.root, *arguments, options=("-c", "diff.relative=false"))
-    except GitError as error:
+        change = Change(workspace, base) if base else None
+        everything = change.entries() if change else {}
+        entries, unlisted = _changed_among(workspace, paths, everything) if change else _all_among(workspace, paths)
+        planner = _Planner(workspace, Skips(workspace, entries, change.base if change else None), reviewers, room)
+    except ToolError as error:
         raise BadRequest(str(error)) from None
-    if output is None:
-        raise BadRequest(f"git {arguments[0]}: no common commit; fetch more history")
-    return output
+    named = [workspace.guard.relative(path) for path in paths]
+    named_files = [path for path in map(os.path.normpath, named) if path in entries or workspace.is_file(path)]
+    plan: dict[str, Any] = {
+        "files": [],
+        "removed": [],
+        "skipped": [{"file": path, "reason": "not changed"} for path in named_files if change and path not in entries],
+        "unreadable": [{"file": path, "reason": "it cannot be read"} for path in unlisted],
+        "mustReview": bool(named_files or not change),
+        "change": change and _described(change, everything, workspace),
+    }
+    for path, entry in sorted(entries.items()):
+        raise_if_abandoned()
+        try:
+            file = planner.plan(path, entry)
+            plan["files" if file["parts"] and entry.status != "deleted" else "removed"].append(file)
+        except BadRequest:
+            raise
+        except _Skipped as skipped:
+            plan["skipped"].append({"file": path, "reason": str(skipped)})
+        except (NotText, Denied) as error:
+            plan["skipped"].append({"file": path, "reason": "binary" if isinstance(error, NotText) else "denied"})
+        except ToolError as error:
+            plan["unreadable"].append({"file": path, "reason": str(error)})
+    return plan
 
 
-def _changed(workspace: Workspace, base: str) -> dict[str, str | None]:
-    """Each changed path with the id of its old content: "" if it is new, and None if it was deleted."""
-    fork = _git(workspace, "merge-base", "--end-of-options", base, "HEAD").decode().strip()
-    listing = _git(
-        workspace,
-        "diff",
-        "--raw",
-        "-z",
-        "--no-abbrev",
-        "--find-renames",
-        "--relative",
-        "--ignore-submodules",
-        fork,
-        "--",
-    )
-    fields = iter(listing.decode(errors="replace").split("\0")[:-1])
-    changed: dict[str, str | None] = {}
-    for header in fields:
-        _, _, blob, _, status = header.split()
-        old = next(fields)
-        path = next(fields) if status[0] in "RC" else old
-        # The old text of a file that came from a denied path must not show in its diff.
-        changed[path] = None if status == "D" else "" if not blob.strip("0") or workspace.guard.denies(old) else blob
-    untracked = _git(workspace, "ls-files", "-z", "--others", "--exclude-standard").decode(errors="replace")
-    return changed | dict.fromkeys(untracked.split("\0")[:-1], "")
+def _described(change: Change, entries: dict[str, Entry], workspace: Workspace) -> dict[str, Any]:
+    files = [
+        {"path": path, "status": entry.status, "from": entry.moved_from}
+        for path, entry in sorted(entries.items())
+        if not workspace.guard.denies(path)
+    ]
+    return {"base": change.base, "fork": change.fork, "messages": change.messages(), "files": files}
 
 
-def _reason_to_skip(workspace: Workspace, path: str, old: str | None, reviewers: list[str]) -> str | None:
-    if old is None:
-        return "deleted"
-    if not workspace.guard.can_read(path):
-        return "denied"
-    if not reviewers:
-        return "no reviewer matches"
-    return "a folder" if os.path.isdir(workspace.full(path)) else None
+def _changed_among(
+    workspace: Workspace, paths: list[str], entries: dict[str, Entry]
+) -> tuple[dict[str, Entry], list[str]]:
+    """Also gives the folders that cannot be read: git takes their files for deleted, or does not see them."""
+    named = [workspace.guard.resolve(path) for path in paths]
+    globs = [path for path, name in zip(paths, named, strict=True) if glob.is_magic(path) and name not in entries]
+    # What a change deleted is no longer there to be listed.
+    gone = [name for name in named if any(f"{path}/".startswith(f"{name}/") for path in entries)]
+    listings = [
+        select(workspace, path)
+        for path, name in zip(paths or [""], named or [""], strict=True)
+        if name not in gone or workspace.is_folder(name)
+    ]
+    unlisted = sorted({path for listing in listings for path in listing.unreadable})
+    if paths:
+        folders = tuple(f"{name}/".lstrip("/") for name in named)
+        matches = matcher([workspace.guard.relative(path) for path in globs]).match if globs else lambda _: None
+        entries = {path: entry for path, entry in entries.items() if f"{path}/".startswith(folders) or matches(path)}
+    return {path: entry for path, entry in entries.items() if not path.startswith(tuple(unlisted))}, unlisted
+
+
+def _all_among(workspace: Workspace, paths: list[str]) -> tuple[dict[str, Entry], list[str]]:
+    listings = [_named(workspace, path) for path in paths or [""]]
+    if not any(listing.files for listing in listings):
+        raise ToolError(f"{', '.join(paths) or 'the workspace'} holds no file that is not ignored or denied")
+    entries = {file: Entry() for listing in listings for file in (*listing.files, *listing.denied)}
+    return entries, sorted({path for listing in listings for path in listing.unreadable})
 
 
 def _named(workspace: Workspace, path: str) -> Listing:
@@ -81,106 +108,63 @@ def _named(workspace: Workspace, path: str) -> Listing:
     return listing
 
 
-def review_files(
-    workspace: Workspace, paths: list[str], base: str | None, reviewers: Iterable[Definition], room: int
-) -> dict[str, Any]:
-    """Each file with its reviewers, and what is passed over, with the reason."""
-    unlisted: list[str] = []
-    try:
-        if base:
-            candidates = _changed(workspace, base)
-            if paths:
-                named = [workspace.guard.resolve(path) for path in paths]
-                chosen = {
-                    file
-                    for path, name in zip(paths, named, strict=True)
-                    if name not in candidates
-                    for file in select(workspace, path).files
-                }
-                folders = tuple(f"{name}/".lstrip("/") for name in named)
-                candidates = {
-                    path: old for path, old in candidates.items() if path in chosen or f"{path}/".startswith(folders)
-                }
-        else:
-            listings = [_named(workspace, path) for path in paths or [""]]
-            if not any(listing.files for listing in listings):
-                raise ToolError(f"{', '.join(paths) or 'the workspace'} holds no file that is not ignored or denied")
-            candidates = {file: "" for listing in listings for file in (*listing.files, *listing.denied)}
-            unlisted = sorted({path for listing in listings for path in listing.unreadable})
-    except ToolError as error:
-        raise BadRequest(str(error)) from None
-    globs = {agent.name: matcher(agent.files or ["**"], glob.MATCHBASE) for agent in reviewers}
-    unreadable = [{"file": path, "reason": "it cannot be read"} for path in unlisted]
-    plan: dict[str, Any] = {"files": [], "skipped": [], "unreadable": unreadable}
-    for path, old in sorted(candidates.items()):
-        raise_if_abandoned()
-        names = [name for name, pattern in globs.items() if pattern.match(path)]
+def _wanted_by(patterns: Sequence[str]) -> Callable[[str], bool]:
+    taken = matcher([pattern for pattern in patterns if not pattern.startswith("!")] or ["**"], glob.MATCHBASE)
+    negated = [re.sub("/$", "/**", pattern[1:]) for pattern in patterns if pattern.startswith("!")]
+    left_out = matcher(negated, glob.MATCHBASE) if negated else None
+    return lambda path: bool(taken.match(path)) and not (left_out and left_out.match(path))
+
+
+class _Planner:
+    def __init__(self, workspace: Workspace, skips: Skips, reviewers: Iterable[Definition], room: int) -> None:
+        self._workspace, self._skips, self._room = workspace, skips, room
+        self._reviewers = [(agent, _wanted_by(agent.files)) for agent in reviewers]
+
+    def plan(self, path: str, entry: Entry) -> dict[str, Any]:
+        """Raises _Skipped, or ToolError."""
+        if not self._workspace.guard.can_read(path):
+            raise _Skipped("denied")
+        if entry.submodule:
+            raise _Skipped(f"a submodule, {entry.submodule}")
+        # A file does not get out of the review by moving to where others are skipped.
+        if (reason := self._skips.by_path(path)) and (not entry.moved_from or self._skips.by_path(entry.moved_from)):
+            raise _Skipped(reason)
+        matching = [agent for agent, wants in self._reviewers if wants(path) or wants(entry.moved_from or path)]
+        if not matching:
+            raise _Skipped("no reviewer matches")
+        parts = self._parts(path, entry)
+        wide = [agent.name for agent in matching if agent.scope == "change"]
+        # What a deletion or a move breaks lies elsewhere, which is for those who see the whole change.
+        is_for_them = bool(wide) and (entry.status == "deleted" or not parts)
+        return {
+            "path": path,
+            "status": entry.status,
+            "old": entry.old,
+            "from": entry.moved_from,
+            "reviewers": [] if is_for_them else [agent.name for agent in matching if agent.scope == "file"],
+            "changeReviewers": wide,
+            "parts": len(parts),
+            "bytes": sum(len(part.encode()) for part in parts),
+            "version": digest(parts),
+        }
+
+    def _parts(self, path: str, entry: Entry) -> list[str]:
+        workspace = self._workspace
+        before = old_text(workspace, path, entry.old)
+        if entry.status == "deleted":
+            return parts_of(before, None, self._room)
+        if os.path.isdir(workspace.full(path)):
+            raise _Skipped("a folder")
         try:
-            reason = _reason_to_skip(workspace, path, old, names)
-            parts = [] if reason else review_parts(workspace, path, old or "", room)
-            reason = reason or (None if parts else "same content" if old else "empty")
-        except BadRequest:
-            raise
+            after = workspace.read(path, None)
         except NotText:
-            reason = "binary"
-        except Denied:
-            reason = "denied"
-        except ToolError as error:
-            plan["unreadable"].append({"file": path, "reason": str(error)})
-            continue
-        if reason:
-            plan["skipped"].append({"file": path, "reason": reason})
-        else:
-            plan["files"].append(
-                {
-                    "path": path,
-                    "old": old,
-                    "reviewers": names,
-                    "parts": len(parts),
-                    "bytes": sum(len(part.encode()) for part in parts),
-                }
-            )
-    return plan
-
-
-@dataclass
-class _Row:
-    number: int | None
-    mark: str
-    text: str
-
-
-def _diff(old: list[str], new: list[str]) -> Iterator[_Row]:
-    for index, hunk in enumerate(hunks(old, new, _CONTEXT_LINES)):
-        if index:
-            yield _Row(None, "", "...")
-        for row in hunk:
-            yield _Row(None, "-", old[row.old]) if row.mark == "-" else _Row(row.new + 1, row.mark, new[row.new])
-
-
-def review_parts(workspace: Workspace, path: str, old: str, room: int) -> list[str]:
-    """A file's numbered lines, or its diff from the git object `old`, in parts of at most `room` bytes."""
-    lines = lines_of(workspace.read(path, None))
-    rows: Iterable[_Row] = (_Row(number, "", line) for number, line in enumerate(lines, 1))
-    if old:
-        try:
-            before = workspace.visible(path, _git(workspace, "cat-file", "blob", old))
-            rows = _diff(lines_of(decode(before, path)), lines)
-        except BadRequest:
+            if entry.moved_from:
+                return []
             raise
-        except ToolError:
-            pass  # it was not text before, so all of it is new
-    width = max(40, room // 5)
-    parts: list[list[str]] = [[]]
-    size = 0
-    for row in rows:
-        for start in range(0, len(row.text) or 1, width):
-            shown = f"{row.mark}{row.number or ''}| {row.text[start : start + width]}"
-            if size + len(shown.encode()) > room and parts[-1]:
-                # The last lines are shown again, so that a fault at the cut is seen whole.
-                overlap = parts[-1][-5:] if len("".join(parts[-1][-5:]).encode()) < room // 10 else []
-                parts.append(overlap)
-                size = len("\n".join(overlap).encode())
-            parts[-1].append(shown)
-            size += len(shown.encode()) + 1
-    return ["\n".join(part) for part in parts if part]
+        # Nor does it get out by a new header.
+        if (reason := self._skips.by_content(path, after)) and (before is None or self._skips.by_content(path, before)):
+            raise _Skipped(reason)
+        parts = parts_of(before, after, self._room)
+        if not (parts or entry.moved_from):
+            raise _Skipped("same content" if entry.old else "empty")
+        return parts

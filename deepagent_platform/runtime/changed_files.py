@@ -109,5 +109,6 @@ def _entries(read: Read, output: Any) -> set[tuple[str, str]]:
     if read.tool == "readItems":
         return {(item.get("path") or item["id"].rpartition(":")[0], digest(item)) for item in output["items"]}
     if read.tool == "reviewFiles":
-        return {(file.get("path") or file["file"], to_json(file)) for files in output.values() for file in files}
+        listed = [file for key in ("files", "removed", "skipped", "unreadable") for file in output.get(key, ())]
+        return {(file.get("path") or file["file"], to_json(file)) for file in listed}
     return {(entry, "") if isinstance(entry, str) else (entry["path"], to_json(entry)) for entry in output}

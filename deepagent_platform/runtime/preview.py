@@ -31,14 +31,14 @@ class _NamesOnly(CustomTools):
         return [Tool(name, "", {}, _never)]
 
 
-async def preview(registry: Registry, name: str) -> Preview:
+async def preview(registry: Registry, name: str, workspace: Path) -> Preview:
     """`name` is a subagent's, or "lead". The code that builds it for a run builds it here."""
     registry = replace(registry, config=registry.config.model_copy(update={"executor": ExecutorConfig()}))
     with tempfile.TemporaryDirectory() as scratch:
         runtime = Runtime(Path(scratch), models={}, tools={})
         runtime.local.tools = _NamesOnly({})
         async with runtime.borrowed():
-            start = RunStarted("preview", "run", title="", workspace=scratch, options={}, config={})
+            start = RunStarted("preview", "run", title="", workspace=str(workspace), options={}, config={})
             journal = await Journal.open(runtime.writer, start)
             run, definition = Run(runtime, journal, lambda: registry, {}), registry.subagents.get(name)
             setup = await (run.dispatcher.setup(registry, definition) if definition else run.lead_setup())

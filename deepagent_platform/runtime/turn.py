@@ -24,6 +24,7 @@ from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.run import Run
 from deepagent_platform.scripts.history import shortfall
 from deepagent_platform.store.state import Script
+from deepagent_platform.tools.commands import files_of
 from deepagent_platform.util.tracing import look_for_listeners
 
 
@@ -82,7 +83,7 @@ class Turn:
         run = self._run
         for name in self._state.start.options.get("checks", ()):
             try:
-                done = await run.commands.check(name, run.workspace, LEAD)
+                done = await run.commands.check(name, files_of(run.workspace), LEAD)
             except ToolError as error:
                 raise RunStopped(f'the check "{name}" could not be run: {error}') from None
             if not done.ok:

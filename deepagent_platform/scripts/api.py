@@ -10,8 +10,8 @@ from deepagent_platform.config.registry import CurrentRegistry, Definition
 from deepagent_platform.config.schema import READ_TOOLS
 from deepagent_platform.errors import LimitReached, ToolError, UsageError
 from deepagent_platform.events import Notice, ScriptStarted, add_cost
-from deepagent_platform.review import files as review
 from deepagent_platform.scripts.drafts import Drafts
+from deepagent_platform.scripts.reviewing import Reviewing
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import RunState
@@ -19,10 +19,9 @@ from deepagent_platform.tasks.dispatch import Dispatcher
 from deepagent_platform.tools import items
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
 from deepagent_platform.tools.toolbox import Toolbox
-from deepagent_platform.util.text import camel_case, some, suggest
+from deepagent_platform.util.text import camel_case, digest, some, suggest
 from deepagent_platform.workspace.view import Workspace
 
-_TEXTS = {"type": "array", "items": TEXT}
 _INTEGER = {"type": "integer"}
 _FORMS = {"enum": ["auto", "files", "lines", "csv", "jsonl", "json"]}
 _WORK = {
@@ -66,11 +65,6 @@ class ScriptApi:
             "loadWorkflow": (self._load_workflow, parameters("name", name=TEXT, args={"type": "object"})),
             "room": (self._room, parameters("subagent", subagent=TEXT)),
             "readItems": (self._read_items, parameters("source", source=TEXT, **{"as": _FORMS})),
-            "reviewFiles": (
-                self._review_files,
-                parameters("room", paths=_TEXTS, base=TEXT, reviewers=_TEXTS, room=_INTEGER),
-            ),
-            "reviewParts": (self._review_parts, parameters("path", "room", path=TEXT, old=TEXT, room=_INTEGER)),
             "estimate": (self._estimate, parameters("work", work=_WORK, enforce={"type": "boolean"})),
             "incomplete": (self._incomplete, parameters("reason", reason=TEXT)),
         }
@@ -85,7 +79,8 @@ class ScriptApi:
                 is_timed=name in READING_HELPERS,
             )
             for name, (run, schema) in helpers.items()
-        } | Drafts(self.dispatcher.landing).helpers()
+        }
+        self._helpers |= Drafts(self.dispatcher.landing).helpers() | Reviewing(self.journal, self.workspace).helpers()
 
     def _granted(self, script: ScriptStarted) -> list[str]:
         """The lead's tools. A person's own workflow can always read."""
@@ -132,6 +127,7 @@ class ScriptApi:
                 "description": agent.description,
                 "tags": [*agent.tags],
                 "files": [*agent.files],
+                "scope": agent.scope,
                 "canWrite": registry.can_write(agent),
                 "canExecute": registry.can_execute(agent),
             }
@@ -154,6 +150,7 @@ class ScriptApi:
             "bytes": setup.max_input_bytes,
             "small": setup.profile.needs_guidance,
             "concurrency": self.dispatcher.concurrency,
+            "version": digest([setup.definition.digest, setup.profile.identity]),
         }
 
     async def _read_items(self, args: Args, caller: Caller) -> dict[str, Any]:
@@ -165,19 +162,6 @@ class ScriptApi:
             if paths and caller.agent:
                 self.journal.emit(Notice(f"skipped as {reason}: {some(paths, 20)}", "warning"))
         return found
-
-    async def _review_files(self, args: Args, _: Caller) -> dict[str, Any]:
-        reviewers = [self._definition(name) for name in args.get("reviewers", ())]
-        return await self.workspace.threads.run(
-            review.review_files, self.workspace, args.get("paths", []), args.get("base"), reviewers, args["room"]
-        )
-
-    async def _review_parts(self, args: Args, _: Caller) -> list[str]:
-        if old := args.get("old"):
-            return await self.workspace.threads.run(
-                review.review_parts, self.workspace, args["path"], old, args["room"]
-            )
-        return review.review_parts(self.workspace, args["path"], "", args["room"])
 
     async def _estimate(self, args: Args, caller: Caller) -> dict[str, Any]:
         """What planned tasks would use at one model call each. With `enforce`, a plan past a limit stops the run."""

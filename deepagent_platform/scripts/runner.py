@@ -11,7 +11,8 @@ from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Failure, ScriptFinished, ScriptLogged, ScriptRewound, ScriptStepped, ToolFinished
 from deepagent_platform.interpreter.client import Call, Crashed, Ending, Interpreter, Report
 from deepagent_platform.scripts.api import ScriptApi, is_review, script_arguments
-from deepagent_platform.store.state import Script
+from deepagent_platform.store.state import Script, Task
+from deepagent_platform.tasks.dispatch import TEMPORARY
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.base import Caller
 from deepagent_platform.tools.calls import ToolCalls
@@ -22,7 +23,7 @@ _RESULT_CHARACTERS = 16_000
 # Each exchange with the interpreter costs about as much as half a task, so in a crowd outcomes travel together.
 _GATHER_SECONDS = 0.01
 _CROWD = 8
-_REVIEW_READS = ("reviewFiles", "reviewParts", *READ_TOOLS)
+_REVIEW_READS = ("reviewFiles", "reviewParts", "reviewMemory", "conventions", *READ_TOOLS)
 _ASKS_FOR_AN_EDIT = re.compile(
     r"\s*(?:in \S+ )?(?:edit|rename|replace|refactor|modify|update|change|fix|delete|remove|migrate) ", re.IGNORECASE
 )
@@ -39,6 +40,8 @@ class ScriptRunner:
         self._fresh: list[str] = []
         self._occurrences: Counter[str] = Counter()
         self._task_keys: list[str] = []
+        self._optional: set[str] = set()
+        self._shared_texts: dict[int, str] = {}
         self._missing: list[str] = []
         self._ending: Ending | None = None
         self._working: dict[str, asyncio.Task[Any]] = {}
@@ -84,7 +87,7 @@ class ScriptRunner:
             raise self._error
         ending = self._ending or Ending(error=_NEVER)
         tasks = [self._script.tasks[key] for key in self._task_keys if key in self._script.tasks]
-        failed = [task.id for task in tasks if task.status == "failed" and not task.replaced]
+        failed = [task.id for task in tasks if task.status == "failed" and not self._is_excused(task)]
         return ScriptFinished(self._script.id, ending.output, ending.error, len(tasks), failed, self._missing)
 
     async def _outdated_tasks(self) -> set[str]:
@@ -121,7 +124,7 @@ class ScriptRunner:
         for call in report.calls:
             request = None
             if call.kind == "task" and self._script.start.may_delegate:
-                request = TaskRequest.parse(call.args, is_draft=call.name == "draft")
+                request = TaskRequest.parse(self._with_shared_texts(call.args), is_draft=call.name == "draft")
                 self._note_if_misdirected(request)
             content = request.content if request else digest([call.kind, call.name, call.args])[:16]
             key = f"{content}.{self._occurrences[content]}"
@@ -131,6 +134,8 @@ class ScriptRunner:
             if request:
                 self._requests[key] = request
                 self._task_keys.append(key)
+                if request.is_optional:
+                    self._optional.add(key)
                 # Carrying a task in and out is our overhead, not the script's own work.
                 self._interpreter.allowance += 0.001 + len(request.description) * 1e-7
         self.logs += report.logs
@@ -138,6 +143,18 @@ class ScriptRunner:
         if len(self._open) > MAX_OPEN_CALLS:
             self._interpreter.close()
             raise Crashed(f"the script has over {MAX_OPEN_CALLS:,} calls open at once, which is the limit")
+
+    def _with_shared_texts(self, args: Any) -> Any:
+        """The interpreter sends a text that tasks share once, and after that only its number."""
+        if isinstance(args, dict):
+            for key, number, text in args.pop("$shared", ()):
+                args[key] = self._shared_texts.setdefault(number, text)
+        return args
+
+    def _is_excused(self, task: Task) -> bool:
+        """Whether a failed task leaves its script's result whole. A temporary failure is left for a resume."""
+        assert task.result and task.result.error
+        return task.replaced or (task.key in self._optional and task.result.error.code not in TEMPORARY)
 
     def _note_if_misdirected(self, request: TaskRequest) -> None:
         """Such a task succeeds, with an answer in words, so nothing else would show that no edit was made."""

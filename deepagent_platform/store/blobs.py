@@ -7,11 +7,15 @@ from typing import Any
 
 import msgspec
 
-from deepagent_platform.events import Event, FileDeleted, FileWritten
+from deepagent_platform.events import Event, FileDeleted, FileWritten, TaskQueued
 from deepagent_platform.util.text import digest
 
-# Any event with a `path` can be listed here. Bytes, such as an image's, are base64 in an event.
-_FIELDS: dict[type[Event], tuple[str, ...]] = {FileWritten: ("original", "content"), FileDeleted: ("original",)}
+# Bytes, such as an image's, are base64 in an event.
+_FIELDS: dict[type[Event], tuple[str, ...]] = {
+    FileWritten: ("original", "content"),
+    FileDeleted: ("original",),
+    TaskQueued: ("context",),
+}
 _SMALLEST = 200
 
 
@@ -31,24 +35,28 @@ def lift(events: list[Event]) -> tuple[list[Event], list[Lifted]]:
     for position, event in enumerate(events):
         for field in _FIELDS.get(type(event), ()):
             if len(text := getattr(event, field) or "") >= _SMALLEST:
-                lifted.append(Lifted(position, field, event.path, text))  # type: ignore[attr-defined]
+                lifted.append(Lifted(position, field, getattr(event, "path", field), text))
                 event = msgspec.structs.replace(event, **{field: ""})
         kept.append(event)
     return kept, lifted
 
 
 def store(database: sqlite3.Connection, row: int, lifted: list[Lifted]) -> None:
+    keys: dict[str, str] = {}
     for value in lifted:
-        key = _put(database, value.name, value.text.encode())
-        database.execute("INSERT INTO blob_uses VALUES (?, ?, ?, ?)", (row, value.position, value.field, key))
+        if value.text not in keys:
+            keys[value.text] = _put(database, value.name, value.text.encode())
+        use = (row, value.position, value.field, keys[value.text])
+        database.execute("INSERT INTO blob_uses VALUES (?, ?, ?, ?)", use)
 
 
 def restore(database: sqlite3.Connection, row: int, events: Sequence[Event]) -> None:
     """Put back into a log row's events what was lifted from them."""
     if any(type(event) in _FIELDS for event in events):
         uses = database.execute("SELECT position, field, blob FROM blob_uses WHERE log = ?", (row,)).fetchall()
+        texts = {key: _get(database, key).decode() for key in {key for _, _, key in uses}}
         for position, field, key in uses:
-            setattr(events[position], field, _get(database, key).decode())
+            setattr(events[position], field, texts[key])
 
 
 def delete_unused(database: sqlite3.Connection) -> None:

@@ -50,6 +50,8 @@ class Conversation:
     call_ids: set[str] = field(default_factory=set)
     todos: list[Todo] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
+    instructions: tuple[str, ...] = ()
+    """The nested instructions that it was told."""
     has_effects: bool = False
     used_fallback: bool = False
     summaries: dict[str, str] = field(default_factory=dict)
@@ -75,6 +77,11 @@ class Conversation:
     def open_todos(self) -> list[Todo]:
         return [todo for todo in self.todos if todo.status != "completed"]
 
+    @property
+    def shared(self) -> list[Entry]:
+        """The context that it has in common with its siblings, if any. A summary leaves it in place."""
+        return [entry for entry in self.entries[:1] if isinstance(entry, Said) and entry.kind == "context"]
+
     def renew(self) -> None:
         """Give the agent its turns and repairs back."""
         self.turns = self.repairs = self.failed_checks = self.conflicts = 0
@@ -90,6 +97,8 @@ class Conversation:
             self.failed_checks, self.repairs = self.failed_checks + 1, 0
         if event.kind == "conflict":
             self.conflicts, self.repairs = self.conflicts + 1, 0
+        if event.kind == "instructions":
+            self.instructions += (event.text,)
         if event.kind == "reminder":
             self.reminded = True
         if event.kind == "prompt":
@@ -130,7 +139,7 @@ class Conversation:
         kept = self.entries[len(self.entries) - event.kept :]
         # What the provider counted for a reply that stays no longer says how long the conversation is.
         kept = [replace(entry, usage=Usage()) if isinstance(entry, Replied) else entry for entry in kept]
-        self.entries = [Said(event.agent, event.text, "note"), *kept]
+        self.entries = [*self.shared, Said(event.agent, event.text, "note"), *kept]
         self.size = sum(map(size_of, self.entries))
         self.summaries = {}
         if not any(entry is self.unanswered for entry in kept):

@@ -28,6 +28,8 @@ class Task:
     """The task's fingerprint at its first start."""
     description: str = ""
     """The task's description, which is held here only until it starts."""
+    context: str = ""
+    """So is this."""
     result: ev.TaskFinished | None = None
     replaced: bool = False
     """The task failed, and its script then asked for the same again."""
@@ -221,6 +223,7 @@ class RunState:
             key=event.key,
             occurrence=0,
             description=event.description,
+            context=event.context,
             is_draft=event.is_draft,
         )
         task.occurrence = self._occurrences[task.content]
@@ -248,15 +251,18 @@ class RunState:
             self.files.of_tasks.pop(task.id, None)
             for path in self.versions_read.pop(task.id, ()):
                 self.seen_on_disk.pop((task.id, path), None)
-            task.description, task.started, task.restarts = event.description, None, task.restarts + 1
+            task.description, task.context = event.description, event.context
+            task.started, task.restarts = None, task.restarts + 1
         self._move(task, "queued")
 
     def _task_started(self, event: ev.TaskStarted) -> None:
         task = self.tasks[event.task]
         if task.started is None:
             self._count(task)
+            if task.context:
+                self.conversations[task.id].said(ev.Said(task.id, task.context, "context"))
             self.conversations[task.id].said(ev.Said(task.id, task.description))
-            task.fingerprint, task.description = event.fingerprint, ""
+            task.fingerprint, task.description, task.context = event.fingerprint, "", ""
         task.started = event.at
         self._move(task, "running")
 
@@ -266,7 +272,7 @@ class RunState:
         self._move(task, "failed" if event.error else "cached" if event.source else "done")
         if event.error is None:
             self.conversations.pop(task.id, None)
-            task.description = ""
+            task.description = task.context = ""
             if not task.is_draft:
                 self.files.of_tasks.pop(task.id, None)
         else:

@@ -2,14 +2,17 @@
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.events import TaskFinished
 from deepagent_platform.store.database import Store
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import Script, Task
 from deepagent_platform.tools.calls import ToolCalls
+from deepagent_platform.util.text import digest
 
 
 class TaskCache:
@@ -33,7 +36,7 @@ class TaskCache:
                 if task.result and task.result.fingerprint and task.id not in taken:
                     self._from_broken_script[_without_occurrence(task.result.fingerprint)].append(task.result)
 
-    async def find(self, task: Task, fingerprint: str) -> TaskFinished | None:
+    async def find(self, task: Task, fingerprint: str, setup: AgentSetup) -> TaskFinished | None:
         """The task's outcome from an earlier result whose reads still hold, if there is one."""
         candidates = []
         if task.script and (spare := self._from_broken_script.get(_without_occurrence(fingerprint))):
@@ -41,9 +44,14 @@ class TaskCache:
         if self.uses_earlier_runs:
             candidates += await self._journal.writer.submit(lambda store: store.results(fingerprint))
         for source, result in candidates:
-            if await self._calls.still_hold(result.reads):
+            has_same_rules = result.instructions == fingerprint_of_instructions(setup.told_for(result.reads))
+            if has_same_rules and await self._calls.still_hold(result.reads):
                 return replace(result, task=task.id, fingerprint=fingerprint, source=source, at=time.time())
         return None
+
+
+def fingerprint_of_instructions(texts: Sequence[str]) -> str:
+    return digest(sorted(set(texts))) if texts else ""
 
 
 def _without_occurrence(fingerprint: str) -> str:

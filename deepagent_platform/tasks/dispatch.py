@@ -11,7 +11,7 @@ from deepagent_platform.errors import LimitReached, TaskError, ToolError
 from deepagent_platform.events import Failure, Replied, TaskFinished, TaskQueued, TaskRequeued, TaskStarted
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import Script, Task
-from deepagent_platform.tasks.cache import TaskCache
+from deepagent_platform.tasks.cache import TaskCache, fingerprint_of_instructions
 from deepagent_platform.tasks.landing import Landing
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.approvals import Approvals
@@ -20,7 +20,7 @@ from deepagent_platform.util.slots import Slots
 from deepagent_platform.util.text import digest, one_line
 from deepagent_platform.util.timing import Clock, StopSignal
 
-_TEMPORARY = ("provider", "timeout", "declined")
+TEMPORARY = ("provider", "timeout", "declined")
 
 
 @dataclass
@@ -35,7 +35,9 @@ class Dispatcher:
     team_slots: Slots
     """Shared by all the runs of the team."""
     retry_failed: bool
-    _setups: dict[tuple[str, str], tuple[Registry, asyncio.Future[AgentSetup]]] = field(default_factory=dict)
+    _setups: dict[tuple[str, str, str | None], tuple[Registry, asyncio.Future[AgentSetup]]] = field(
+        default_factory=dict
+    )
 
     def __post_init__(self) -> None:
         self.concurrency = self.registry().config.limits.concurrency
@@ -48,7 +50,7 @@ class Dispatcher:
         self._setups.clear()
 
     async def setup(self, registry: Registry, definition: Definition) -> AgentSetup:
-        known = self._setups.get(key := (definition.name, definition.model))
+        known = self._setups.get(key := (definition.name, definition.model, definition.given_instructions))
         if known is None or known[0] is not registry:
             known = (registry, asyncio.ensure_future(self.builder.setup(registry, definition)))
             self._setups[key] = known
@@ -59,7 +61,7 @@ class Dispatcher:
         """Whether a failed task might end otherwise now."""
         if not (task.result and task.result.error):
             return False
-        if self.retry_failed or task.result.error.code in _TEMPORARY:
+        if self.retry_failed or task.result.error.code in TEMPORARY:
             return True
         return task.result.definition != _version(self.registry(), task.subagent)
 
@@ -69,7 +71,9 @@ class Dispatcher:
         """Record a task, or take up the record of an earlier attempt: where it was, or `afresh`."""
         state = self.journal.state
         if task := (script.tasks if script else state.lead_tasks).get(key):
-            self.journal.emit(TaskRequeued(task.id, request.description if afresh else None))
+            self.journal.emit(
+                TaskRequeued(task.id, request.description, request.shared) if afresh else TaskRequeued(task.id)
+            )
             return task
         queued = TaskQueued(
             task=f"t{len(state.tasks) + 1}",
@@ -81,6 +85,7 @@ class Dispatcher:
             description=request.description,
             schema=request.schema,
             is_draft=request.is_draft,
+            context=request.shared,
         )
         self.journal.emit(queued)
         return state.tasks[queued.task]
@@ -138,7 +143,7 @@ class Dispatcher:
             await self.landing.commands.prepare()
         may_be_cached = not (definition.check or drafts)
         if task.started is None:
-            if may_be_cached and (reused := await self.cache.find(task, fingerprint)):
+            if may_be_cached and (reused := await self.cache.find(task, fingerprint, setup)):
                 return reused
             self.stop.check()
             self._check_count(task)
@@ -157,6 +162,7 @@ class Dispatcher:
             fingerprint=fingerprint if is_reusable else None,
             reads=conversation.reads,
             files=files,
+            instructions=fingerprint_of_instructions(conversation.instructions),
             tokens=conversation.tokens,
             cost=conversation.cost,
         )

@@ -15,10 +15,12 @@ from deepagent_platform.store.layers import Changes, Layer, event_of
 from deepagent_platform.store.state import Task
 from deepagent_platform.tools.commands import Commands, files_of, fingerprint
 from deepagent_platform.util.text import cut_middle, one_line, some
+from deepagent_platform.workspace import hunks
 from deepagent_platform.workspace.merge import combine, merge
 from deepagent_platform.workspace.view import Workspace
 from deepagent_platform.workspace.writing import Writer
 
+MADE_DRAFT = "draftOf"
 MAX_CONFLICTS = 5
 _SHOWN_CONFLICTS = 10
 _CONFLICT_BYTES = 3000
@@ -34,15 +36,24 @@ class Landing:
 
     def changes_of(self, drafts: list[str]) -> Changes:
         """Those of several drafts together, from the run's files as they are now. Raises TaskError."""
-        state = self.journal.state
-        for name in drafts:
-            if not ((task := state.tasks.get(name)) and task.is_draft and task.status in ("done", "cached")):
-                raise TaskError("invalid_arguments", f"{one_line(name, 40)} is no draft; pass what draft() gave")
-        merged = combine([state.files.of_tasks[name].changes for name in drafts], self.workspace)
+        merged = combine([self._changes_in(name) for name in drafts], self.workspace)
         if merged.conflicts:
             names = some(list(merged.conflicts), _SHOWN_CONFLICTS)
             raise TaskError("conflict", f"a draft's changes conflict with others in {names}")
         return merged.changes
+
+    def _changes_in(self, draft: str) -> Changes:
+        state = self.journal.state
+        if (task := state.tasks.get(draft)) and task.is_draft and task.status in ("done", "cached"):
+            return state.files.of_tasks[draft].changes
+        script, _, call = draft.partition("/")
+        made = state.conversations[script].results.get(call) if script in state.scripts else None
+        if not (made and made.name == MADE_DRAFT and made.ok):
+            raise TaskError("invalid_arguments", f"{one_line(draft, 40)} is no draft; pass what draft() gave")
+        try:
+            return dict(hunks.from_data(edit, self.workspace) for edit in made.output["edits"])
+        except ToolError as error:
+            raise TaskError("conflict", str(error)) from None
 
     def start_from(self, drafts: list[str], task: Task) -> None:
         self.save(self.changes_of(drafts), self.workspace.of(task.id), task.id)
@@ -57,9 +68,9 @@ class Landing:
                         if self.workspace.file_on_disk(path) == change.after:
                             self.journal.emit(event_of(change, agent=name, path=path, on_disk=True, is_undoable=True))
 
-    def save(self, changes: Changes, view: Workspace, agent: str) -> None:
+    def save(self, changes: Changes, view: Workspace, agent: str, *, stays_virtual: bool = False) -> None:
         try:
-            Writer(view, agent).save(changes)
+            Writer(view, agent).save(changes, stays_virtual=stays_virtual)
         except ToolError as error:
             raise TaskError("conflict", str(error)) from None
 
@@ -134,6 +145,6 @@ class Landing:
 
     async def _check(self, name: str, view: Workspace) -> CheckFinished:
         try:
-            return await self.commands.check(name, view, view.task)
+            return await self.commands.check(name, files_of(view), view.task)
         except ToolError as error:
             raise TaskError("check_failed", f'the check "{name}" could not be run: {error}') from None

@@ -68,7 +68,7 @@ class ToolCalls:
             elif effect == "external" and not tool.reattaches:
                 raise ToolError(_IN_DOUBT)
             output, ok = await span(tool.name, args, lambda: self.output_of(tool, args, caller))
-            if effect == "read" and not (caller.is_script and tool.name == "read_file"):
+            if effect == "read" and self._can_be_repeated(tool, caller):
                 read = Read(tool.name, args, digest(output))
         except ToolError as error:
             output, ok = _failed(error, caller), False
@@ -79,6 +79,11 @@ class ToolCalls:
         finished = ToolFinished(caller.agent, caller.call, tool.name, output, ok=ok, effect=effect, read=read)
         self.journal.emit(finished)
         return finished
+
+    def _can_be_repeated(self, tool: Tool, caller: Caller) -> bool:
+        """Whether a look says anything of the workspace later. One at a task's own changes would never hold again."""
+        layer = self.journal.state.files.of_tasks.get(caller.agent)
+        return not (layer and layer.changes) and not (caller.is_script and tool.name == "read_file")
 
     def unseen_changes(self, agent: str) -> str | None:
         """What an agent must know of a Python or MCP tool's result, while the disk lacks changes that it sees."""

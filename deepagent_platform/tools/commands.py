@@ -10,8 +10,8 @@ from deepagent_platform.events import CheckFinished, Notice
 from deepagent_platform.sandbox.command import Command, CommandResult, Files, NoSandbox, Shell
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
-from deepagent_platform.util.text import cut_middle, digest, some, suggest
-from deepagent_platform.util.timing import Clock, StopSignal
+from deepagent_platform.util.text import cut_middle, digest, one_line, some, suggest
+from deepagent_platform.util.timing import Clock, StopSignal, announced
 from deepagent_platform.workspace.merge import merge
 from deepagent_platform.workspace.view import Workspace
 from deepagent_platform.workspace.writing import Writer
@@ -41,10 +41,18 @@ def command_of(name: str, registry: Registry) -> str:
 
 
 async def run_check(
-    shell: Shell, registry: Registry, name: str, files: Files, *, agent: str, call: str = "", step: str = ""
+    shell: Shell,
+    registry: Registry,
+    name: str,
+    files: Files,
+    *,
+    agent: str,
+    call: str = "",
+    step: str = "",
+    text: str = "",
 ) -> CheckFinished:
     """What a check writes is thrown away. Raises ToolError if it cannot be run."""
-    text = command_of(name, registry)
+    text = text or command_of(name, registry)
     command = Command(text, registry.config.sandbox.seconds, files, keeps_changes=False)
     result, version = await shell.run(command, step, Clock()), fingerprint(files)
     output = cut_middle(result.output, _SHOWN_BYTES)
@@ -93,17 +101,23 @@ class Commands:
         except ToolError as error:
             raise self.stop.set(RunStopped(str(error))) from None
 
-    async def check(self, name: str, view: Workspace, agent: str, call: str = "") -> CheckFinished:
-        """Run a check on the files of a view, and record it. A `call` is not repeated while they are the same."""
-        state, files = self.journal.state, files_of(view)
+    async def check(self, name: str, files: Files, agent: str, call: str = "", *, command: str = "") -> CheckFinished:
+        """Run a check, or a `command` under its name, and record it. A `call` is not repeated on the same files."""
+        state = self.journal.state
+        command = command or command_of(name, self.registry())
         earlier, version = state.checks[agent], fingerprint(files)
-        if call and (done := [each for each in earlier if (each.call, each.files) == (call, version)]):
+        if call and (
+            done := [each for each in earlier if (each.call, each.files, each.command) == (call, version, command)]
+        ):
             return done[-1]
         await self.prepare()
         self.stop.check()
         await self.journal.commit()
-        step = f"{state.step_prefix(agent)}-check-{call or len(earlier)}-{version}"
-        finished = await run_check(self.shell(), self.registry(), name, files, agent=agent, call=call, step=step)
+        step = f"{state.step_prefix(agent)}-check-{call or len(earlier)}-{digest([version, command])}"
+        with announced(f'the check "{name}"', self.registry().config.sandbox.seconds, self.journal.emit):
+            finished = await run_check(
+                self.shell(), self.registry(), name, files, agent=agent, call=call, step=step, text=command
+            )
         self.journal.emit(finished)
         return finished
 
@@ -132,7 +146,8 @@ class Commands:
     async def _run(self, command: Command, caller: Caller) -> CommandResult:
         step = f"{self.journal.state.step_prefix(caller.agent)}-{caller.call}"
         try:
-            return await self.shell().run(command, step, caller.clock)
+            with announced(f"the command {one_line(command.text, 60)}", command.seconds, self.journal.emit):
+                return await self.shell().run(command, step, caller.clock)
         except NoSandbox as error:
             if not self._has_warned:
                 self._has_warned = True

@@ -93,15 +93,21 @@ class Clock:
             self._timeout.reschedule(deadline)
 
 
-@asynccontextmanager
-async def time_limit(seconds: float, what: str, emit: Callable[[Event], None]) -> AsyncIterator[asyncio.Timeout]:
-    """`asyncio.timeout`, which also says what it waits for once that takes long."""
+@contextmanager
+def announced(what: str, seconds: float, emit: Callable[[Event], None]) -> Iterator[None]:
+    """Says what is waited for, once that takes long."""
     patience = min(_PATIENCE_SECONDS, seconds / 2)
     telling = asyncio.get_running_loop().call_later(
         patience, lambda: emit(Waiting(what, seconds - patience, "no answer yet"))
     )
     try:
-        async with asyncio.timeout(seconds) as timeout:
-            yield timeout
+        yield
     finally:
         telling.cancel()
+
+
+@asynccontextmanager
+async def time_limit(seconds: float, what: str, emit: Callable[[Event], None]) -> AsyncIterator[asyncio.Timeout]:
+    with announced(what, seconds, emit):
+        async with asyncio.timeout(seconds) as timeout:
+            yield timeout

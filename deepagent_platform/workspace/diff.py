@@ -65,7 +65,7 @@ def hunks(old: Sequence[str], new: Sequence[str], context: int) -> list[list[Row
     return [rows[start:end] for start, end in ranges]
 
 
-def _lines(change: Change) -> tuple[list[str], list[str]] | None:
+def text_lines(change: Change) -> tuple[list[str], list[str]] | None:
     """Of the old version and the new. None unless both are text."""
     old, new = (file.text if file else "" for file in (change.before, change.after))
     return None if old is None or new is None else (_LINE.findall(old), _LINE.findall(new))
@@ -73,7 +73,7 @@ def _lines(change: Change) -> tuple[list[str], list[str]] | None:
 
 def lines_changed(change: Change) -> tuple[int, int] | None:
     """How many lines were added, and how many removed."""
-    if (sides := _lines(change)) is None:
+    if (sides := text_lines(change)) is None:
         return None
     kept = len(matching_lines(*sides))
     return len(sides[1]) - kept, len(sides[0]) - kept
@@ -99,7 +99,7 @@ def _header(path: str, change: Change) -> list[str]:
 
 def unified_diff(path: str, change: Change) -> str:
     """A patch that `git apply` takes, except that a binary file is only named."""
-    lines, sides = _header(path, change), _lines(change)
+    lines, sides = _header(path, change), text_lines(change)
     old_data, new_data = (file.data if file else b"" for file in (change.before, change.after))
     if old_data == new_data:
         return "".join(lines) if len(lines) > 1 else ""

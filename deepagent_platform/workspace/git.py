@@ -1,5 +1,6 @@
 """Runs git, which alone knows what a repository ignores and tracks."""
 
+import io
 import os
 import subprocess
 import tempfile
@@ -30,15 +31,22 @@ def repository_of(folder: str) -> str | None:
 
 
 def git(
-    folder: str, *arguments: str, options: Options = (), given: bytes = b"", answers: Container[int] = (0,)
+    folder: str,
+    *arguments: str,
+    options: Options = (),
+    given: bytes = b"",
+    answers: Container[int] = (0,),
+    index: str | None = None,
 ) -> bytes | None:
     """What a git command prints, or None if it answers "no" by exiting 1 in silence. Raises GitError.
 
-    `given` is its input, and `answers` are the exit codes that are no failure.
+    `given` is its input, and `answers` are the exit codes that are no failure. `index` is a file in place of its own.
     """
     # A repository under review must not get to run its own programs through git's settings.
     command = ["git", "-c", "core.fsmonitor=false", *options, *arguments]
     env = {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER}
+    if index:
+        env["GIT_INDEX_FILE"] = index
     try:
         done = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, input=given, timeout=_SECONDS, check=False
@@ -52,6 +60,21 @@ def git(
     if done.returncode == 1 and not done.stderr:
         return None
     raise GitError(f"git {arguments[0]}: {one_line(done.stderr.decode(errors='replace'), 200)}")
+
+
+def files_at(commit: str, top: str, paths: Iterable[str]) -> dict[str, bytes]:
+    """The content at a commit of those paths, from the repository's `top`, that are files or links to its files."""
+    asked = [path for path in paths if "\n" not in path]
+    names = os.fsencode("".join(f"{commit}:{path}\n" for path in asked))
+    output = io.BytesIO(git(top, "cat-file", "--batch", "--follow-symlinks", given=names) or b"")
+    found = {}
+    for path in asked:
+        *kind, size = output.readline().split()
+        if size.isdigit():
+            data = output.read(int(size) + 1)[:-1]
+            if kind[-1] == b"blob":
+                found[path] = data
+    return found
 
 
 def ignored_below(folder: str, root: str) -> set[str]:

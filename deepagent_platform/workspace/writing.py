@@ -103,10 +103,10 @@ class Writer:
                 self._note_seen(path)
         return old, new
 
-    def save(self, changes: Changes) -> None:
+    def save(self, changes: Changes, *, stays_virtual: bool = False) -> None:
         """Record changes that start from the files as this agent sees them now. One that is refused stops them all."""
         view, files = self._view, self._state.files
-        writes_disk = view.guard.registry.config.workspace.write
+        writes_disk = view.guard.registry.config.workspace.write and not stays_virtual
         for_disk = {
             path: self._for_disk(path, change.after, writes_disk=writes_disk) for path, change in changes.items()
         }

@@ -27,16 +27,16 @@ export function rowsOfPart(part) {
   return part.split("\n").map((row) => {
     const [prefix, number] = NUMBERED.exec(row);
     if (number) line = Number(number);
-    return { line, text: row.slice(prefix.length) };
+    return { line, text: row.slice(prefix.length), isRemoved: row.startsWith("-") };
   });
 }
 
 /** A quote as it was given, without the line numbers that a model may have copied, and without its fences too. */
-function spellingsOf(quote) {
+export function spellingsOf(quote, tidy = squeezed) {
   const lines = quote.split("\n").map((line) => line.replace(/^\s*[-+]?\d*(\| ?|\t)/, ""));
   const unnumbered = lines.join("\n");
   const unfenced = unnumbered.replace(/^\s*`+(\w*\n)?|`+\s*$/g, "");
-  return [quote, unnumbered, unfenced].map(squeezed).filter((spelling) => spelling.length >= 3);
+  return [quote, unnumbered, unfenced].map(tidy).filter((spelling) => spelling.length >= 3);
 }
 
 /** For each place where `wanted` stands, whatever its white space, the rows that it covers. */
@@ -58,7 +58,7 @@ function* occurrences(wanted, rows) {
   }
 }
 
-/** Where a quote really is, nearest to the line that was claimed: {line, endLine, evidence}, or null. */
+/** Where a quote really is, nearest to the line that was claimed: {line, endLine, evidence, is_removed}, or null. */
 export function locate(quote, claimed, rows) {
   const distance = (covered) => Math.abs(covered[0].line - claimed);
   for (const wanted of spellingsOf(quote)) {
@@ -69,7 +69,8 @@ export function locate(quote, claimed, rows) {
     if (!nearest) continue;
     const lines = nearest.map((row) => row.text).join("\n");
     const evidence = lines.length > wanted.length + 500 ? wanted : lines;
-    return { line: nearest[0].line, endLine: nearest.at(-1).line, evidence };
+    const is_removed = nearest.every((row) => row.isRemoved);
+    return { line: nearest[0].line, endLine: nearest.at(-1).line, evidence, is_removed };
   }
   return null;
 }
@@ -79,13 +80,20 @@ function stemsOf(text) {
   return new Set(words.filter((word) => !FILLER.has(word)).map((word) => word.slice(0, 5)));
 }
 
+/** Whether two findings share that much of their words. The names in the code say nothing: any finding has those. */
+export function saysTheSame(a, b, share = 0.4) {
+  if (a.explanation === b.explanation) return true;
+  const inCode = stemsOf(`${a.evidence} ${b.evidence}`);
+  const [first, second] = [a, b].map(({ explanation }) =>
+    [...stemsOf(explanation)].filter((stem) => !inCode.has(stem)),
+  );
+  const shared = first.filter((stem) => second.includes(stem));
+  return shared.length > 0 && shared.length >= Math.min(first.length, second.length) * share;
+}
+
 /** Two findings are one if they are about the same lines and say much the same. */
 export function isSame(a, b) {
-  if (a.line > b.endLine || b.line > a.endLine) return false;
-  const first = stemsOf(a.explanation);
-  const second = stemsOf(b.explanation);
-  const shared = [...first].filter((stem) => second.has(stem));
-  return shared.length >= Math.min(first.size, second.size) * 0.4;
+  return a.line <= b.endLine && b.line <= a.endLine && saysTheSame(a, b);
 }
 
 /** The numbered lines around a line, as many as fit. */

@@ -45,6 +45,9 @@ export function quoted(text) {
   return `${fence}\n${text.replace(/\n$/, "")}\n${fence}`;
 }
 
+/** Those of the texts that are there, with an empty line between them. */
+export const paragraphs = (...texts) => texts.filter(Boolean).join("\n\n");
+
 export const squeezed = (text) => text.replace(/\s+/g, " ").trim();
 
 /** One line in which nothing is Markdown. */

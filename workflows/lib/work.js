@@ -29,13 +29,13 @@ async function nameFor(chosen, usual) {
 /** A subagent, ready for tasks that each carry `instructions`. */
 export async function role(chosen, usual, ...instructions) {
   const name = await nameFor(chosen, usual);
-  const { bytes: total, small, concurrency } = await room({ subagent: name });
+  const { bytes: total, small, concurrency, version } = await room({ subagent: name });
   const left = total - bytes(instructions.join("")) - BYTES_AROUND_AN_INPUT;
   if (left < 200) throw badInput(`the instructions leave no room for input in the context of ${name}'s model`);
 
   /** Gives it a task. */
-  function ask(label, description, responseSchema) {
-    return task({ subagentType: name, label, description, responseSchema });
+  function ask(label, description, responseSchema, options) {
+    return task({ subagentType: name, label, description, responseSchema, ...options });
   }
 
   /** The schema of a text. A small model rambles unless its grammar ends it. */
@@ -62,7 +62,7 @@ export async function role(chosen, usual, ...instructions) {
   }
 
   // `room` is the bytes of input that fit beside the instructions.
-  return { name, room: left, concurrency, ask, answer, text, listOf, findingsAs };
+  return { name, room: left, small, version, concurrency, ask, answer, text, listOf, findingsAs };
 }
 
 export async function itemsOf({ input, as }) {
@@ -186,8 +186,8 @@ export function score(judge, id, text, criteria) {
 }
 
 /** Whether an independent verifier confirms a claim. It sees the claim and the evidence, and nobody's reasoning. */
-export function verify(verifier, id, claim, evidence) {
+export function verify(verifier, id, claim, evidence, options) {
   const schema = shape({ reason: verifier.text(250), confirmed: { type: "boolean" } });
   const description = `${id}:\n${quoted(evidence)}\n\nClaim: ${claim}\n\nIs this claim true? Explain in one sentence.`;
-  return verifier.ask(`verify ${id}`, description, schema);
+  return verifier.ask(`verify ${id}`, description, schema, options);
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from deepagent_platform.events import Said
+from deepagent_platform.events import Read, Said
 from deepagent_platform.tools.base import Tool
 
 
@@ -19,6 +19,10 @@ class Capability:
     async def before_model(self, agent: str, max_input_bytes: int) -> Said | None:
         """A note to add before a model call. Notes are only ever appended, which keeps prompt caches warm."""
         return None
+
+    def told_for(self, reads: Sequence[Read]) -> list[str]:
+        """The instructions that an agent would be told, were it to make these reads now."""
+        return []
 
     def objection(self, agent: str) -> Said | None:
         """A reason not to stop yet."""

@@ -53,7 +53,11 @@ class SmallModel(Capability):
     async def before_model(self, agent: str, max_input_bytes: int) -> Said | None:
         conversation = self._state.conversations[agent]
         # A task with a fenced block has brought its text along.
-        if self._reader is None or len(conversation.entries) > 1 or "```" in conversation.prompt:
+        if (
+            self._reader is None
+            or conversation.entries[-1] is not conversation.unanswered
+            or "```" in conversation.prompt
+        ):
             return None
         pages, room = [], max_input_bytes - len(conversation.prompt)
         for path in paths_in(conversation.prompt, self._workspace):

@@ -1,0 +1,104 @@
+"""What git says has changed since a base."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from deepagent_platform.errors import ToolError
+from deepagent_platform.sandbox.command import Files
+from deepagent_platform.store.layers import File
+from deepagent_platform.workspace.git import git
+from deepagent_platform.workspace.guard import Denied
+from deepagent_platform.workspace.private_keys import hide_keys
+from deepagent_platform.workspace.view import Workspace
+
+_MOST_COMMITS = 50
+_SUBMODULE, _LINK = "160000", "120000"
+
+
+class BadRequest(ToolError):
+    """The paths or the base that the person gave cannot be used."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One path of a change. A review without a base has only `whole` ones."""
+
+    status: Literal["whole", "added", "changed", "moved", "deleted"] = "whole"
+    old: str = ""
+    """The id of its old content."""
+    old_mode: str = ""
+    moved_from: str | None = None
+    submodule: str | None = None
+    """What became of it, if it is one."""
+
+
+def ask_git(workspace: Workspace, *arguments: str) -> bytes:
+    try:
+        output = git(workspace.root, *arguments, options=("-c", "diff.relative=false"))
+    except ToolError as error:
+        raise BadRequest(str(error)) from None
+    if output is None:
+        raise BadRequest(f"git {arguments[0]}: no common commit; fetch more history")
+    return output
+
+
+class Change:
+    """The workspace, with its uncommitted work, against the merge base."""
+
+    def __init__(self, workspace: Workspace, base: str) -> None:
+        self._workspace = workspace
+        self.fork = self._text("merge-base", "--end-of-options", base, "HEAD").strip()
+        self.base = self._text("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}").strip()
+
+    def _text(self, *arguments: str) -> str:
+        return ask_git(self._workspace, *arguments).decode(errors="replace")
+
+    def messages(self) -> list[str]:
+        """Of the latest commits, the oldest first."""
+        options = ("-z", "--no-merges", "--no-show-signature", "--format=%B", f"--max-count={_MOST_COMMITS}")
+        messages = self._text("log", *options, f"{self.fork}..HEAD", "--", ".").split("\0")
+        return [hide_keys(message.strip()) for message in reversed(messages) if message.strip()]
+
+    def entries(self) -> dict[str, Entry]:
+        # "dirty" keeps git out of the submodules, whose settings could name programs.
+        options = ("--raw", "-z", "--no-abbrev", "--find-renames", "--relative", "--ignore-submodules=dirty")
+        fields = iter(self._text("diff", *options, self.fork, "--").split("\0")[:-1])
+        entries = {}
+        for header in fields:
+            old_mode, mode, blob, _, status = header.lstrip(":").split()
+            old_path = next(fields)
+            path = next(fields) if status[0] in "RC" else old_path
+            if _SUBMODULE in (old_mode, mode):
+                what = {"A": "added", "D": "removed"}.get(status, "now at another commit")
+                entries[path] = Entry("deleted" if status == "D" else "changed", submodule=what)
+            elif status == "D":
+                entries[path] = Entry("deleted", blob, old_mode)
+            # The old text of a file that came from a denied path must not show in its diff.
+            elif not blob.strip("0") or self._workspace.guard.denies(old_path):
+                entries[path] = Entry("added")
+            elif path == old_path:
+                entries[path] = Entry("changed", blob, old_mode)
+            else:
+                entries[path] = Entry("moved", blob, old_mode, old_path)
+        for path in self._text("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]:
+            entries[path] = replace(entries[path], status="changed") if path in entries else Entry("added")
+        return entries
+
+
+def files_before(workspace: Workspace, commit: str) -> Files:
+    """What must lie over the disk to make it as it was at a commit. Submodules, links and denied files stay."""
+    files: Files = {}
+    for path, entry in Change(workspace, commit).entries().items():
+        if entry.submodule or path.endswith("/") or os.path.islink(workspace.full(path)):
+            continue
+        if not workspace.guard.can_read(path):
+            continue
+        if entry.status in ("added", "moved"):
+            files.setdefault(path, None)
+        if entry.old and entry.old_mode != _LINK:
+            with suppress(Denied):
+                data = workspace.visible(path, ask_git(workspace, "cat-file", "blob", entry.old))
+                files[entry.moved_from or path] = File(data, int(entry.old_mode, 8) & 0o777)
+    return files

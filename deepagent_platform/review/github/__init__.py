@@ -1,0 +1,1 @@
+"""Posts a review to a pull request on GitHub."""

@@ -1,0 +1,62 @@
+"""A review as Markdown in which a model's or a file's text is only text."""
+
+import re
+
+from deepagent_platform.review import wording
+from deepagent_platform.review.result import Finding, Review
+
+
+def escaped(text: str) -> str:
+    """One line in which nothing is Markdown, HTML, a link, a mention or a reference to an issue."""
+    marked = re.sub(
+        r"[\\`*_{}\[\]<>#|!~&$]|^[-+=/]|(?<=^\d)[.)]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split())
+    )
+    return re.sub(r"@|#(?=\d)|GH(?=-\d)", "\\g<0>\u200b", marked)
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    body = text.removesuffix("\n") + "\n" if text else ""
+    return f"{fence}{language}\n{body}{fence}"
+
+
+def title(finding: Finding) -> str:
+    place = f"{escaped(finding.file)}:{finding.line}"
+    return f"{finding.severity}: {place} ({escaped(finding.by)}) {escaped(finding.id)}, {finding.status}"
+
+
+def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = True) -> list[str]:
+    blocks = [escaped(finding.explanation)]
+    if with_evidence:
+        blocks.append(fenced(finding.evidence))
+    blocks += map(escaped, wording.notes(finding))
+    if transcript := wording.transcript(finding.proof):
+        blocks.append(fenced(transcript))
+    if with_fix and finding.fix and finding.fix.kept and finding.fix.edits:
+        blocks.append(fenced("".join(edit.patch for edit in finding.fix.edits), "diff"))
+    return blocks
+
+
+def _brief(finding: Finding, text: str) -> str:
+    return f"{finding.file}:{finding.line} {finding.id}: {text}"
+
+
+def sections(review: Review) -> dict[str, list[str]]:
+    """All but the findings, as the items of lists."""
+    lines = {
+        "Not reviewed": [f"{files}: {reason}" for reason, files in wording.by_reason(review.not_reviewed).items()],
+        "Fixed": [_brief(finding, finding.explanation) for finding in review.fixed],
+        "Dismissed": [_brief(finding, finding.dismissal) for finding in review.dismissed],
+        "Dropped, though severe": [*map(wording.dropped_line, review.notable_drops)],
+        "Skipped": [f"{reason}: {files}" for reason, files in wording.by_reason(review.skipped).items()],
+    }
+    return {heading: [f"- {escaped(line)}" for line in items] for heading, items in lines.items() if items}
+
+
+def report(review: Review, _: str) -> str:
+    blocks = ["# Review", escaped(review.tally())]
+    for finding in review.findings:
+        blocks += [f"## {title(finding)}", *details(finding)]
+    for heading, items in sections(review).items():
+        blocks += [f"## {heading}", "\n".join(items)]
+    return "\n\n".join(blocks)

@@ -1,0 +1,183 @@
+"""The result of the `review` workflow."""
+
+from collections import Counter
+from collections.abc import Sized
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from deepagent_platform.errors import DeepAgentError
+from deepagent_platform.store.state import RunState
+from deepagent_platform.util.text import count, digest, one_line
+
+Severity = Literal["low", "medium", "high", "critical"]
+SEVERITIES = get_args(Severity)
+
+
+class Hunk(msgspec.Struct):
+    """From `line` on, the `old` lines give way to the `new`. Lines keep their endings."""
+
+    line: int
+    old: list[str]
+    new: list[str]
+
+
+class Edit(msgspec.Struct):
+    """What a draft does to one file."""
+
+    path: str
+    kind: Literal["added", "changed", "deleted"]
+    patch: str
+    base: str | None
+    mode: int
+    hunks: list[Hunk] | None
+    """None unless both versions are text."""
+
+
+class Proof(msgspec.Struct):
+    proved: bool
+    reason: str = ""
+    """Why the finding is not proved."""
+    command: str = ""
+    expect: str = ""
+    exit_code: int | None = None
+    output: str = ""
+    base_exit_code: int | None = None
+    base_output: str = ""
+    edits: list[Edit] = []
+    """The test."""
+
+
+class Fix(msgspec.Struct):
+    kept: bool
+    """It is among the run's virtual files, which pass the proofs and the checks."""
+    summary: str
+    edits: list[Edit] = []
+    """Empty where it had to be reworked together with other fixes."""
+
+
+class Finding(msgspec.Struct):
+    file: str
+    line: int
+    severity: Severity
+    reviewer: str
+    explanation: str
+    evidence: str
+    also_by: list[str] = []
+    also_at: list[str] = []
+    id: str = ""
+    status: Literal["new", "open", "fixed", "dismissed"] = "new"
+    is_removed: bool = False
+    """Its evidence is in lines that the change took out."""
+    anchors: list[str] = []
+    """Fingerprints of its lines, by which it is known again."""
+    dismissal: str = ""
+    """The reason given. A finding that has one and is still reported was dismissed only in the change itself."""
+    proof: Proof | None = None
+    fix: Fix | None = None
+
+    def __post_init__(self) -> None:
+        self.id = self.id or f"f{digest([self.file, self.reviewer, self.evidence, self.line])[:9]}"
+
+    @property
+    def by(self) -> str:
+        return ", ".join([self.reviewer, *self.also_by])
+
+
+class Dropped(msgspec.Struct):
+    reason: str
+    file: str = ""
+    line: int = 0
+    severity: Severity = "low"
+    reviewer: str = ""
+    explanation: str = ""
+    evidence: str = ""
+
+    @property
+    def is_notable(self) -> bool:
+        return self.severity in ("high", "critical") and not self.reason.startswith("a duplicate")
+
+
+class Gap(msgspec.Struct):
+    file: str
+    reason: str
+
+
+class Plan(msgspec.Struct):
+    files: dict[str, list[str]]
+    tasks: int
+    tokens: int
+    cost: float | None
+    exceeds: list[str]
+
+
+class Review(msgspec.Struct):
+    findings: list[Finding]
+    reviewed: int = 0
+    complete: bool = False
+    not_reviewed: list[Gap] = []
+    skipped: list[Gap] = []
+    dropped: list[Dropped] = []
+    fixed: list[Finding] = []
+    dismissed: list[Finding] = []
+    follows: str | None = None
+    """The run of the review that this one was compared with."""
+    is_partial: bool = False
+    """It was asked for only some paths or reviewers."""
+    reviewers: dict[str, str] = {}
+    """Their descriptions."""
+    plan: Plan | None = None
+
+    def fails(self, threshold: str | None) -> bool:
+        failing = SEVERITIES[SEVERITIES.index(threshold) :] if threshold else ()
+        return any(finding.severity in failing for finding in self.findings)
+
+    @property
+    def notable_drops(self) -> list[Dropped]:
+        return [dropped for dropped in self.dropped if dropped.is_notable]
+
+    def tally(self) -> str:
+        line = f"{count(len(self.findings), 'finding')} in {count(self.reviewed, 'file')}"
+        statuses = Counter(finding.status for finding in self.findings)
+        details = {
+            "new": statuses["new"] if statuses["open"] else 0,
+            "open": statuses["open"],
+            "proved": sum(bool(finding.proof and finding.proof.proved) for finding in self.findings),
+        }
+        if any(details.values()):
+            line += f" ({', '.join(f'{number} {word}' for word, number in details.items() if number)})"
+        others: dict[str, Sized] = {
+            "fixed": self.fixed,
+            "dismissed": self.dismissed,
+            "dropped": self.dropped,
+            "skipped": self.skipped,
+        }
+        line += "".join(f"; {len(items):,} {word}" for word, items in others.items() if items)
+        return line if self.complete else f"INCOMPLETE REVIEW. {line}"
+
+
+def review_of(state: RunState) -> Review:
+    assert state.finish
+    if state.finish.answer is None:
+        return _cut_short(state)
+    try:
+        review = msgspec.convert(state.finish.answer, Review)
+    except msgspec.ValidationError as error:
+        raise DeepAgentError(f"workflows/review.js returned something that is no review: {error}") from None
+    review.complete = state.finish.status == "done" and not review.not_reviewed
+    return review
+
+
+def _cut_short(state: RunState) -> Review:
+    """The script did not get to its report, so say from the journal how far it came."""
+    results = [result for script in state.scripts for result in state.conversations[script].results.values()]
+    plan: dict[str, Any] = next((result.output for result in results if result.name == "reviewFiles" and result.ok), {})
+    done = Counter(
+        task.label for task in state.tasks.values() if task.phase == "Review" and task.status in ("done", "cached")
+    )
+    gaps = msgspec.convert(plan.get("unreadable", []), list[Gap])
+    for file in (*plan.get("files", ()), *plan.get("removed", ())):
+        was_read = done[one_line(file["path"], 80)] >= max(1, file["parts"] * len(file["reviewers"]))
+        reason = "read, but the run stopped before its findings were reported" if was_read else "the run stopped first"
+        gaps.append(Gap(file["path"], reason))
+    return Review([], not_reviewed=gaps, skipped=msgspec.convert(plan.get("skipped", []), list[Gap]))
