@@ -230,6 +230,8 @@ class ChangesDropped(Event):
     task: str
     paths: list[str]
     conflicts: list[str]
+    partly_kept: list[str] = []
+    """Conflicts too, but the layer keeps those of their edits that could be merged."""
 
 
 class CheckFinished(Event):

@@ -283,3 +283,29 @@ def test_editing_tasks_that_are_killed_at_random_end_with_the_same_files(editors
     editors.cli("apply", "--undo")
     assert (len(list(editors.root.glob("in/*"))), (editors.root / "out").exists()) == (tasks, False)
     assert "[" not in (editors.root / "shared").read_text()
+
+
+def test_an_agent_that_gives_up_is_quoted_and_hears_of_a_check_that_was_fixed(checked, server):
+    checked.configure(checks={"test": "grpe good f"})
+    server.brain = steps(a=[GOOD, "done", "The check has a typo", lambda request: request.last])
+    checked.save_workflow("await task(request('a', {check: 'test'}))")
+    assert 'It said: "The check has a typo"' in checked.cli("workflow", "job", code=3).stderr
+    checked.configure(checks={"test": "grep good f"})
+    assert "changed to: grep good f\nIt passes" in checked.cli("resume").stdout
+
+
+def test_a_part_of_what_passed_a_check_is_applied_only_if_it_passes_too(checked):
+    checked.js("""await tools.writeFile({file_path: 'f', content: 'good'});
+        await tools.writeFile({file_path: 'g', content: ''}); await check('test')""")
+    checked.cli("apply", "--only", "g", code=1)
+    checked.cli("apply", "--only", "f")
+    assert ((checked.root / "f").read_text(), (checked.root / "g").exists()) == ("good", False)
+
+
+@pytest.mark.parametrize(
+    ("keys", "fault"),
+    [({"checks": {"test": " "}}, '"checks.test" is empty'), ({"sandbox": {"env": ["CI=1"]}}, "only names")],
+)
+def test_an_empty_check_or_a_variable_with_its_value_is_a_fault(project, keys, fault):
+    project.configure(**keys)
+    assert fault in project.cli("validate", code=1).stdout

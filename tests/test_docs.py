@@ -78,6 +78,6 @@ def test_links_lead_somewhere():
             assert target.exists(), (page.name, path)
             if anchor:
                 assert anchor in [
-                    title.lower().replace("`", "").replace(" ", "-")
+                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
                     for title in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 ]

@@ -101,6 +101,16 @@ def test_changes_that_cannot_both_hold_conflict(editors, server, first, second, 
     assert not any("B" in (content or "") for content in outcome.files.values())
 
 
+@pytest.mark.parametrize("redo", [[], [edit("f", "line 3 A", "line 3 A B")]])
+def test_a_conflict_costs_a_task_none_of_its_other_edits_in_that_file(editors, server, redo):
+    editors.write("f", LINES)
+    after = together(2)
+    mine = [edit("f", "line 3", "line 3 B"), edit("f", "line 8", "line 8 B")]
+    server.brain = steps(a=[edit("f", "line 3", "line 3 A"), after(0)], b=[*mine, after(0.1), *redo])
+    both = LINES.replace("line 3", "line 3 A B").replace("line 8", "line 8 B")
+    assert run(editors, BOTH).files == {"f": both if redo else LINES.replace("line 3", "line 3 A")}
+
+
 def test_a_moved_file_takes_along_what_a_sibling_changed_meanwhile(editors, server):
     editors.write("f", LINES)
     after = together(2)

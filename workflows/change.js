@@ -1,4 +1,4 @@
-import { canMerge, check, checks, draft, incomplete, merge, readItems } from "deepagent";
+import { canMerge, check, checks, draft, editsOf, incomplete, merge, readItems } from "deepagent";
 import { Job, badInput, role, shape } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
@@ -19,6 +19,10 @@ export const meta = {
 };
 
 const SHOWN_CHARACTERS = 3000;
+const ADVICE = {
+  124: "It ran out of time; see sandbox.seconds",
+  127: "Its program was not found; see the command under checks",
+};
 const PLAN = shape({
   files: { type: "array", items: { type: "string" }, description: "Every file to edit, create, move or delete" },
   notes: { type: "string", description: "What all editors must do alike, such as new names and signatures" },
@@ -43,9 +47,8 @@ function chosenCheck() {
   const known = names.length ? `the config has ${names.join(", ")}` : "add one, as in checks: {test: pytest -q}";
   const name = args.check ?? (names.length === 1 ? names[0] : "test");
   const isNone = name === "none" && !names.includes(name);
-  for (const needed of [isNone ? null : name, args.check_each]) {
-    if (needed && !names.includes(needed)) throw badInput(`no check "${needed}"; ${known}, or pass check=none`);
-  }
+  if (!isNone && !names.includes(name)) throw badInput(`no check "${name}"; ${known}, or pass check=none`);
+  if (args.check_each && !names.includes(args.check_each)) throw badInput(`no check "${args.check_each}"; ${known}`);
   return isNone ? null : name;
 }
 
@@ -60,7 +63,7 @@ async function checkAtTheStart() {
   const { ok, exitCode, output } = whole ? await check(whole) : { ok: true };
   if (ok) return "";
   if (!args.already_failing) {
-    const advice = "Fix it, or pass already_failing=true if that is the job";
+    const advice = ADVICE[exitCode] ?? "Fix it, or pass already_failing=true if that is the job";
     throw badInput(
       `the check "${whole}" fails before any change (exit code ${exitCode}). ${advice}:\n${endOf(output)}`,
     );
@@ -71,6 +74,7 @@ async function checkAtTheStart() {
 async function makePlan(failing) {
   if (args.pattern) {
     const matches = await tools.grep({ pattern: args.pattern, path: args.input });
+    if (!matches.length) throw badInput(`no line matches the pattern ${args.pattern}`);
     return { files: matches.map((match) => match.path) };
   }
   if (args.input) {
@@ -106,6 +110,14 @@ async function withoutConflicts(edits, plan) {
   return drafts;
 }
 
+/** Their diff, or where that is too long, their changed lines or their files. */
+async function editsIn(drafts) {
+  const edits = await editsOf(drafts);
+  const diff = edits.map(({ patch }) => patch).join("");
+  const forms = [diff, diff.replace(/^(?: |diff --git |--- ).*\n/gm, "")];
+  return quoted(forms.find((text) => text.length < editor.room / 2) ?? edits.map(({ path }) => path).join("\n"));
+}
+
 /** The drafts that pass the check together, after a repair if they need one. Throws if they cannot be made to. */
 async function passing(drafts, plan) {
   phase("Check");
@@ -115,7 +127,8 @@ async function passing(drafts, plan) {
   const order = [
     theChange,
     plan.notes && `The editors' notes:\n${quoted(plan.notes)}`,
-    `It has been made file by file, and you see the result. Now the check (${commands[whole]}) fails:`,
+    `It has been made file by file, and you see the result. The edits:\n${await editsIn(drafts)}`,
+    `Now the check (${commands[whole]}) fails:`,
     quoted(output),
     "Find the edits that are wrong or missing, and fix them so that the change stays whole and the check passes.",
   ];

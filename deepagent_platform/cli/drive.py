@@ -158,7 +158,10 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
         return
     say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
     if not in_chat:
-        say(f"go on with: {command('resume', outcome.resume_flags)}")
+        needs_a_change = outcome.status == "incomplete" and not outcome.totals.failed
+        say(
+            f"{'if you can remove the cause, ' if needs_a_change else ''}go on with: {command('resume', outcome.resume_flags)}"
+        )
     elif set(shlex.split(outcome.resume_flags)) - {"--allow", *flags.allow} or not is_interactive():
         # A chat holds its run, and cannot take new flags.
         say(f"leave the chat, and go on with: {command('resume', outcome.resume_flags)}")

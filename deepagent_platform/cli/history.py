@@ -107,7 +107,7 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
 @click.option("--dry-run", is_flag=True, help="Only show the diff.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Take only these files; repeat it for several.")
 @click.option("--undo", is_flag=True, help="Take back what the run has put on the disk.")
-@click.option("--no-check", is_flag=True, help="Skip the checks that the run was started with.")
+@click.option("--no-check", is_flag=True, help="Skip the run's own checks.")
 @with_flags([*CONFIG, WORKSPACE, CHECK])
 def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...], undo: bool, no_check: bool) -> int:
     """Show the diff of a run's virtual files, and write them."""
@@ -126,7 +126,7 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
     with team.store() as store, store.hold(run.id):
         state, disk = RunState(store.events(run.number)), Workspace(folder, lambda: team.registry)
         applier = Applier(state, disk, lambda event: store.append(run.number, [event]), only, dry_run)
-        checks = flags.checks or (() if no_check else state.start.options.get("checks", ()))
+        checks = flags.checks or (() if no_check else applier.own_checks())
         applied = applier.undo() if undo else applier.write(checks)
     verbs = ("restored", "would restore") if undo else ("wrote", "would write")
     return _report(applied, str(folder), verbs[dry_run])
@@ -141,7 +141,11 @@ def _report(applied: "Applied", folder: str, verb: str) -> int:
     if applied.is_withheld:
         for step in refused:
             say(f"refused {one_line(step.path, 500)}: {step.refusal}")
-        advice = "--only leaves files out" if refused else "--dry-run --no-check shows the changes"
+        advice = (
+            "--only leaves files out"
+            if refused
+            else "--no-check skips the check, and --dry-run with it shows the changes"
+        )
         say(f"wrote nothing in {folder}; {advice}")
         return 3 if refused else 1
     answer_diff(patch(applied.steps))

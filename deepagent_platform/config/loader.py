@@ -211,6 +211,11 @@ class _Load:
                 rule = "is built in" if name in RESERVED_TOOLS else "should be 1 to 64 letters, digits, _ or -"
                 self.report(self.document.key_place("tools", name), f'the tool name "{name}" {rule}; rename it')
         self.check_tools(config.approve, place("approve"), (*WORKSPACE_TOOLS, *LEAD_TOOLS))
+        for name in config.sandbox.env:
+            if not re.fullmatch(r"[A-Za-z_]\w*|\?", name):
+                where = place("sandbox", "env")
+                advice = "give only names here, and their values in the environment or in .env"
+                self.report(Place(where.path, "", where.line, where.column), advice)
         for name in config.subagent_dirs:
             if name != "subagents" and not (self.root / name).is_dir():
                 self.faults.append(place("subagent_dirs").find(name).fault(f'no folder "{name}" yet', "warning"))

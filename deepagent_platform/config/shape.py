@@ -110,7 +110,7 @@ def _problem(model: type[BaseModel], path: KeyPath, error: ErrorDetails) -> str:
     if kind == "value_error":
         return f"{name + ': ' if name else ''}{error['ctx']['error']}"
     if kind == "string_pattern_mismatch":
-        return f'"{name}" {_PATTERNS[str(path[-1])]}'
+        return f'"{name}" {"is empty" if path[0] == "checks" else _PATTERNS[str(path[-1])]}'
     return f'"{name}" {_EXPECTED.get(kind) or error["msg"].removeprefix("Input ").removeprefix("String ")}'
 
 

@@ -8,7 +8,7 @@ from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import RunStopped, ToolError, UsageError
 from deepagent_platform.events import CheckFinished
 from deepagent_platform.store.state import RunState
-from deepagent_platform.tools.commands import command_of, run_check
+from deepagent_platform.tools.commands import command_of, fingerprint, run_check
 from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.view import Workspace
 
@@ -44,6 +44,17 @@ class Applier:
         if not self.dry_run:
             apply.undo(steps, self.state.files, self.disk, self.record)
         return Applied(steps)
+
+    def own_checks(self) -> list[str]:
+        """Those that the run was started with, and for a part of its files also those that it saw the whole pass."""
+        names = list(self.state.start.options.get("checks", ()))
+        if self.patterns:
+            whole = fingerprint({path: change.after for path, change in self.state.virtual_files.items()})
+            passed = {
+                done.name for own in self.state.checks.values() for done in own if done.ok and done.files == whole
+            }
+            names += [name for name in self.disk.guard.registry.config.checks if name in passed and name not in names]
+        return names
 
     def write(self, checks: Sequence[str]) -> Applied:
         require_checks(checks, self.disk.guard.registry)

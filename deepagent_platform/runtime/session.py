@@ -81,6 +81,8 @@ class Session:
             changed = [path for path in await self._changed_files() if path not in self.state.files.touched]
         if note := self._tell_of(changed):
             journal.emit(Said(LEAD, note, "note"))
+        if checks := self.state.start.options.get("checks"):
+            journal.emit(Said(LEAD, instruction("run_checks", names=checks), "note"))
         journal.emit(Said(LEAD, prompt))
         return await self._start_lead(changed)
 

@@ -123,6 +123,7 @@ class Landlock(Backend):
                     link.symlink_to(path)
         env = {name: self._moved(value) for name, value in toolchain.env.items()}
         env |= {"HOME": str(home), "TMPDIR": f"{own}/tmp"}
+        env.setdefault("JAVA_TOOL_OPTIONS", f"-Djava.io.tmpdir={own}/tmp")  # Java does not read TMPDIR
         if paths := self._editable_installs(toolchain.env["PATH"], f"{own}/python"):
             env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), *paths]))
         return env

@@ -1,6 +1,7 @@
 """Runs commands on this machine, at most one a core, in the best sandbox that works here."""
 
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -34,6 +35,7 @@ _cores = Slots(CORES)
 _BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock}
 _TOOLCHAIN_SECONDS = 30
 _SECONDS_TO_CLOSE = 3
+_LANDLOCK_LIMITS = "this ran under Landlock, where only the workspace and $TMPDIR are writable, not /tmp or /dev/shm"
 _HOW_TO_INSTALL = (
     "Install bubblewrap 0.11 or later, from your system's packages or conda-forge. Where user namespaces are "
     "forbidden, as in Docker, install the \"landlock\" extra (pip install '.[landlock]'), which needs Linux 6.12"
@@ -138,10 +140,15 @@ class Sandbox(Shell):
             result = CommandResult(ended.exit_code or 0, hide_keys(ended.output), ended.seconds)
             if ended.exit_code is None:
                 result.exit_code = TIMED_OUT
-                result.output += f"\n[ended at its limit of {command.seconds:g} s; none of its changes were kept]"
+                result.output += (
+                    f"\n[ended at its limit of {command.seconds:g} s (sandbox.seconds is {job.settings.seconds:g}); "
+                    "none of its changes were kept]"
+                )
             elif command.keeps_changes:
                 layer = layer_of({path: Change(None, file) for path, file in command.files.items()})
                 result.changes, result.not_kept = collect(touched, self._disk.under(layer), started)
+        if kind is Landlock and result.exit_code and re.search("Permission ?(denied|Error)", result.output):
+            result.output += f"\n[{_LANDLOCK_LIMITS}]"
         # After an error, a backend's folder is in no known state, and it is not used again.
         with self._preparing:
             self._idle.append(backend)

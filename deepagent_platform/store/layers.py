@@ -130,7 +130,7 @@ class Layers:
         layer = self.of_tasks[event.task]
         for path in (*event.paths, *event.conflicts):
             layer.drop(path)
-        layer.unresolved.update(event.conflicts)
+        layer.unresolved.update(event.conflicts, event.partly_kept)
 
     def _reached_disk(self, event: FileChanged, change: Change) -> None:
         path = event.path

@@ -9,12 +9,12 @@ from typing import Any
 from deepagent_platform.agents.instructions import instruction
 from deepagent_platform.agents.loop import Agent
 from deepagent_platform.errors import TaskError, ToolError
-from deepagent_platform.events import ChangesDropped, CheckFinished, Said
+from deepagent_platform.events import ChangesDropped, CheckFinished, Notice, Said
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.layers import Changes, Layer, event_of
 from deepagent_platform.store.state import Task
 from deepagent_platform.tools.commands import Commands, files_of, fingerprint
-from deepagent_platform.util.text import cut_middle, one_line, some
+from deepagent_platform.util.text import as_text, cut_middle, one_line, some
 from deepagent_platform.workspace import hunks
 from deepagent_platform.workspace.merge import combine, merge
 from deepagent_platform.workspace.view import Workspace
@@ -76,6 +76,8 @@ class Landing:
 
     async def see_through(self, agent: Agent, task: Task, check: str | None) -> tuple[Any, list[str]]:
         """The agent's answer and the paths that it changed. The caller records the outcome before it awaits again."""
+        if check and task.id in self.journal.state.checks:
+            await self._tell_if_check_changed(agent, check)
         value = await agent.run()
         layer = self.journal.state.files.of_tasks.get(task.id)
         if not (check or (layer and (layer.changes or layer.unresolved))):
@@ -87,6 +89,13 @@ class Landing:
             if not task.is_draft:
                 self.save(layer.changes, self.workspace, task.id)
             return value, sorted(layer.changes)
+
+    async def _tell_if_check_changed(self, agent: Agent, name: str) -> None:
+        """Somebody may have fixed the check itself before a resume, and the last that the agent heard is its failure."""
+        earlier, command = self.journal.state.checks[agent.id], self.commands.registry().config.checks.get(name)
+        if earlier and earlier[-1].command != command and not agent.conversation.calls:
+            done = await self._check(name, self.workspace.of(agent.id))
+            self.journal.emit(Said(agent.id, instruction("check_changed", check=done), "note"))
 
     async def _may_land(self, agent: Agent, layer: Layer, check: str | None, turns: AsyncExitStack) -> bool:
         """If not, the agent has been told why. Raises TaskError if it has no more tries."""
@@ -120,13 +129,15 @@ class Landing:
         renewed = {path: change for path, change in merged.changes.items() if change is not layer.changes.get(path)}
         if renewed or merged.conflicts:
             self.journal.emit(ChangesDropped(agent.id, list(renewed), list(merged.conflicts)))
-            self.save(renewed, self.workspace.of(agent.id), agent.id)
+            self.save(renewed | merged.partial, self.workspace.of(agent.id), agent.id)
         if not merged.conflicts:
             return True
+        self.journal.emit(ChangesDropped(agent.id, [], [], partly_kept=list(merged.partial)))
+        names = some(list(merged.conflicts), _SHOWN_CONFLICTS)
+        self.journal.emit(Notice(f"task {agent.id} conflicts with another in {names}, and is asked to redo that edit"))
         shown = {path: cut_middle(why, _CONFLICT_BYTES) for path, why in merged.conflicts.items()}
         agent.send_back(Said(agent.id, instruction("conflict", conflicts=shown, most=_SHOWN_CONFLICTS), "conflict"))
         if agent.conversation.conflicts > MAX_CONFLICTS:
-            names = some(list(shown), _SHOWN_CONFLICTS)
             raise TaskError("conflict", f"other tasks kept changing {names}, through {MAX_CONFLICTS} new tries")
         return False
 
@@ -139,8 +150,9 @@ class Landing:
             return True
         agent.send_back(Said(agent.id, instruction("check_failed", check=done), "check_failed"))
         if has_given_up or agent.conversation.failed_checks > agent.setup.registry.config.limits.check_repairs:
-            end = " ".join(done.output.split())[-300:]
-            raise TaskError("check_failed", f"{done.verdict}: {end}")
+            said = f' It said: "{one_line(as_text(agent.answer), 200)}"' if has_given_up else ""
+            last_line = one_line(done.output.rstrip().rpartition("\n")[2], 200)
+            raise TaskError("check_failed", f"{done.verdict} ({last_line}).{said}")
         return False
 
     async def _check(self, name: str, view: Workspace) -> CheckFinished:

@@ -1,5 +1,6 @@
 """The `execute` tool and checks: commands on the files as one agent sees them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,8 +19,9 @@ from deepagent_platform.workspace.writing import Writer
 
 _ABOUT = (
     "Run a shell command in the workspace's root, in a sandbox. It sees your edits, and its own changes are kept, "
-    "except files that git ignores. Each call starts afresh."
+    "except files that git ignores. Each call starts afresh, and usually has no network and no .git."
 )
+_CACHE = re.compile(r"(^|/)(__pycache__|\.\w+_cache)/")
 _SHOWN_BYTES = 20_000
 _NAMED_FILES = 30
 
@@ -65,7 +67,8 @@ def _shown(value: dict[str, Any], _: Args) -> str:
         lines.append(f"[changed: {some(value['files'], _NAMED_FILES)}]")
     by_reason: dict[str, list[str]] = {}
     for path, reason in value["notKept"].items():
-        by_reason.setdefault(reason, []).append(path)
+        if not _CACHE.search(path):
+            by_reason.setdefault(reason, []).append(path)
     lines += [f"[not kept: {some(paths, 5)}: {reason}]" for reason, paths in list(by_reason.items())[:10]]
     return "\n".join(filter(None, lines))
 

@@ -107,7 +107,7 @@ class FileTools:
             ),
             Tool(
                 "edit_file",
-                "Replace text that occurs once in a file, or all of it.",
+                "Replace text that occurs once, or with replace_all each time.",
                 parameters(
                     *("file_path", "old_string", "new_string"),
                     file_path=TEXT,

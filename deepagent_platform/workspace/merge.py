@@ -18,6 +18,9 @@ _MARKER_SIZE = 48
 class _Conflict(Exception):
     """Two changes to one file cannot both hold. The message shows why."""
 
+    rest: bytes | None = None
+    """Their version, with those of our edits that do not conflict."""
+
 
 @dataclass
 class Merged:
@@ -25,6 +28,8 @@ class Merged:
     """Each starts from the present version."""
     conflicts: dict[str, str] = field(default_factory=dict)
     """For each path that could not be merged, what its author needs to see."""
+    partial: Changes = field(default_factory=dict)
+    """For some of those, the edits that could."""
 
 
 def merge(changes: Changes, onto: Workspace) -> Merged:
@@ -47,6 +52,9 @@ def merge(changes: Changes, onto: Workspace) -> Merged:
                 merged.changes[path] = change_to(now, _merge_files(change.before, change.after, now))
         except (_Conflict, ToolError) as conflict:
             merged.conflicts[path] = str(conflict)
+            rest = conflict.rest if isinstance(conflict, _Conflict) and change.after else None
+            if now and rest is not None and rest != now.data:
+                merged.partial[path] = change_to(now, File(rest, now.mode))
     merged.changes |= {path: change for path, change in followed.items() if path in merged.changes}
     _refuse_clashes(merged, onto)
     return merged
@@ -118,14 +126,17 @@ def _merge_lines(before: bytes, ours: bytes, theirs: bytes) -> bytes:
         if lines is None:
             sides = (side.decode() for side in match.groups())
             conflicts.append("<<<<<<< yours\n{}||||||| before\n{}=======\n{}>>>>>>> now\n".format(*sides))
-        return b"".join(lines or ())
+        return match[3] if lines is None else b"".join(lines)
 
     merged = hunk.sub(resolve, text)
-    if conflicts:
-        raise _Conflict("someone else changed the same lines:\n" + "".join(conflicts))
     # Git ends the last line of a conflict, even where the file did not.
     is_ended = (theirs if ours.endswith(b"\n") == before.endswith(b"\n") else ours).endswith(b"\n")
-    return merged if is_ended or merged == text else re.sub(rb"\r?\n\Z", b"", merged)
+    merged = merged if is_ended or merged == text else re.sub(rb"\r?\n\Z", b"", merged)
+    if conflicts:
+        conflict = _Conflict("someone else changed the same lines:\n" + "".join(conflicts))
+        conflict.rest = merged
+        raise conflict
+    return merged
 
 
 def _merge_neighbours(ours: list[bytes], before: list[bytes], theirs: list[bytes]) -> list[bytes] | None:
