@@ -14,7 +14,7 @@ MAKEOVERRIDES :=
 export DEEPAGENT_PROGRAM := $(BIN)/deepagent
 
 .DEFAULT_GOAL := help
-.PHONY: help run dev validate test test-slow lint format bench generate pin model
+.PHONY: help run dev validate eval test test-slow lint format bench generate pin model
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
@@ -27,6 +27,9 @@ dev: model ## Chat with the team, reloading its files as you save them
 
 validate: $(VENV)/.core ## Check the config, prompts and workflows
 	@$(BIN)/deepagent validate $(ARGS)
+
+eval: $(VENV)/.core ## Replay the starter cases that the embedded model passes; ARGS=--record renews them
+	@$(BIN)/deepagent test --model local:HuggingFaceTB/SmolLM3-3B -k easy $(ARGS)
 
 test: $(VENV)/.dev ## Run the quick tests
 	$(PYTEST) -m "not slow" $(ARGS)
@@ -51,6 +54,7 @@ bench: $(VENV)/.dev .cache/peer/.ready ## Measure us beside the peer; ARGS="disp
 generate: $(VENV)/.core ## Rewrite the JSON Schemas and the config reference from the code
 	$(BIN)/deepagent schema agents > schemas/agents.schema.json
 	$(BIN)/deepagent schema subagent > schemas/subagent.schema.json
+	$(BIN)/deepagent schema cases > schemas/cases.schema.json
 	$(BIN)/deepagent schema events > docs/events.schema.json
 	$(BIN)/deepagent schema reference > docs/config.md
 

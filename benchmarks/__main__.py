@@ -16,6 +16,7 @@ from benchmarks.dispatching import (
     tuning,
 )
 from benchmarks.editing import editing
+from benchmarks.replay import replay
 from benchmarks.wide import wide
 from benchmarks.workers import workers
 from tests.project import REPOSITORY, forget_provider_settings
@@ -34,6 +35,7 @@ ALL = {
         rate_limit,
         editing,
         commands,
+        replay,
         workers,
         wide,
     )

@@ -81,7 +81,7 @@ class RunStarted(Event):
     """A run began, or a process took it up again. `config` holds a fingerprint of each part of the config."""
 
     run: str
-    kind: Literal["run", "chat", "workflow"]
+    kind: Literal["run", "chat", "workflow", "test"]
     title: str
     workspace: str
     options: dict[str, Any]

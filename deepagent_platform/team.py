@@ -147,8 +147,10 @@ class Team:
         """A stored run, and this team with that run's options under its own. It blocks."""
         with self.store() as store:
             stored = store.find(run, kind=kind, unfinished=unfinished)
+            if stored.kind == "test":
+                raise UsageError(f'run {stored.id} was a test, whose workspace is gone; "deepagent show" opens it')
             start = store.last_start(stored.number)
-            newer = store.runs("updated > ?", stored.updated) if unfinished and not run else []
+            newer = store.runs("updated > ? AND kind != 'test'", stored.updated) if unfinished and not run else []
         warning = None
         if newer:
             passed = f"{count(len(newer), 'newer run')} passed over as done"

@@ -49,7 +49,7 @@ def checkout(starter: Project, server, monkeypatch):
         "README.md",
         *(
             f"docs/{page}.md"
-            for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "embedding")
+            for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "testing", "embedding")
         ),
     ],
 )

@@ -6,7 +6,7 @@ import re
 def test_init_writes_only_what_a_user_edits(project, tmp_path):
     (folder := tmp_path / "empty").mkdir()
     project.cli("init", cwd=folder)
-    assert {path.name for path in folder.iterdir()} == {"agents.yaml", "subagents", "prompts", ".deepagent"}
+    assert {path.name for path in folder.iterdir()} == {"agents.yaml", "subagents", "prompts", "evals", ".deepagent"}
 
 
 def test_editors_find_the_schemas_in_a_new_clone_after_one_command(project, tmp_path):

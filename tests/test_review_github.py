@@ -11,6 +11,7 @@ import yaml
 from tests.github import GitHub
 from tests.project import DEEPAGENT, REPOSITORY
 from tests.reviewers import Reviewers, commit, replace, role_of
+from tests.scripted import http_error
 from tests.test_review import NASTY
 from tests.test_review_proofs import broken  # noqa: F401
 
@@ -50,6 +51,7 @@ def test_each_finding_is_posted_once_even_with_no_store(project, reviewers, gith
     shutil.rmtree(project.root / ".deepagent")
     commit(project, **{"q.py": "import os\n\n\ndef find(name):\n    run('x' + name)\n"})
     reviewers.claims[0][2].update(explanation="Other words", evidence="def find(name):\n    run('x' + name)")
+    reviewers.groups = lambda _: [[1, 2]]
     post(project, github)
     assert (len(github.comments), len(github.conversation)) == (251, 251)
     assert "2 open" in summary["body"]
@@ -60,7 +62,33 @@ def test_each_finding_is_posted_once_even_with_no_store(project, reviewers, gith
     shutil.rmtree(project.root / ".deepagent")
     commit(project, **{"q.py": "x = 1\n"})
     post(project, github)
-    assert re.search(r"### Fixed\s+- f\w{9}\s", summary["body"])
+    assert re.search(r"### Fixed\s+- q.py:4 f\w{9}: Other words", summary["body"])
+
+
+def test_with_no_store_silence_fixes_nothing_and_a_stopped_review_forgets_nothing(
+    project, server, reviewers, github, pushed
+):
+    post(project, github)
+    shutil.rmtree(project.root / ".deepagent")
+    server.brain = lambda _: http_error(401)
+    post(project, github, code=3)
+    assert re.search(r"(?s)INCOMPLETE.*Not looked at again.*That module is gone", github.conversation[0]["body"])
+    server.brain = reviewers
+    reviewers.claims.clear()
+    assert "2 findings in 2 files (2 open)" in post(project, github).stdout
+    assert len(github.comments) == 1
+
+
+def test_broken_callers_are_one_finding_on_the_changed_line(project, reviewers, github):
+    replace(project, "shop/prices.py", "items, tax)", "items, tax, currency)")
+    commit(project)
+    project.write("far.py", "total(a, 1)\n" + "\n" * 30 + "total(b, 2)\n")
+    for call in ("total(a, 1)", "total(b, 2)"):
+        reviewers.claim(IMPACT, "currency", call, f"{call} fails", file="far.py", cause="shop/prices.py")
+    reviewers.claim(SECURITY, "currency", "def total(items, tax, currency):", "Callers break")
+    reviewers.groups = lambda _: [[1, 2, 3]]
+    assert "1 finding in" in post(project, github).stdout
+    assert [(each["path"], "at far.py:1" in each["body"]) for each in github.comments] == [("shop/prices.py", True)]
 
 
 def test_a_mark_that_someone_else_wrote_counts_for_nothing(project, github, pushed):
@@ -139,7 +167,10 @@ def test_a_failed_post_is_finished_by_a_resume(project, server, github, pushed):
     done = post(project, github, code=3)
     assert "2 findings" in done.stdout
     github.interfere, paid = lambda *_: None, server.count
-    project.cli(*re.search(r'"deepagent (resume \S+)"', done.stderr)[1].split(), env=github.env)
+    assert "GITHUB_TOKEN" in project.cli("resume", env=github.env | {"GITHUB_TOKEN": "", "GH_TOKEN": ""}, code=2).stderr
+    assert [run["status"] for run in project.json("runs", "--json")] == ["incomplete"]
+    project.cli("resume", env=github.env)
+    assert [run["status"] for run in project.json("runs", "--json")] == ["done"]
     assert (len(github.conversation), len(github.comments), server.count) == (1, 1, paid)
 
 
@@ -147,6 +178,10 @@ def test_a_failed_post_is_finished_by_a_resume(project, server, github, pushed):
 def test_what_posting_needs_is_checked_before_anything_is_spent(project, server, github, pushed, missing):
     done = post(project, github, code=2, **{missing: "", "GH_TOKEN": "", "GITHUB_EVENT_PATH": ""})
     assert missing.replace("GITHUB_REF", "--pr") in done.stderr
+    assert (
+        "check GITHUB_TOKEN"
+        in post(project, github, code=2, **{missing: "refs/pull/8/merge"[: 9 if "REPO" in missing else 99]}).stderr
+    )
     assert server.count == 0
 
 

@@ -96,6 +96,11 @@ def test_another_branch_has_a_memory_of_its_own(project, reviewers, first):
 def test_a_dismissal_holds_once_the_base_has_it(project, reviewers, first, has_store):
     if not has_store:
         shutil.rmtree(project.root / ".deepagent")
+    if has_store:
+        assert (
+            "did you mean"
+            in project.cli("dismiss", first["id"][:-1] + "01"[first["id"][-1] == "0"], "--reason", "r", code=2).stderr
+        )
     said = project.cli("dismiss", first["id"], "--reason", "name is a constant: see #3").stderr
     assert ("SQL injection" if has_store else "check the id") in said
     assert "already" in project.cli("dismiss", first["id"], "--reason", "again").stderr

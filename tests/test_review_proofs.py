@@ -131,7 +131,9 @@ def test_fixes_of_the_same_lines_are_made_to_work_together(project, broken):
 
 def test_the_next_push_runs_the_proof_and_the_fix_again_without_paying_for_them(project, server, broken):
     review(project, "--fix")
-    commit(project, **{"other.py": "x = 1\n"})
+    replace(project, "shop/prices.py", "def total", "# Lines move\ndef total")
+    review(project, "--cache")
+    assert "has 2 files: deepagent apply" in project.cli("apply").stderr
     server.requests.clear()
     (found,) = review(project, "--fix", "--cache")["findings"]
     assert (found["status"], found["proof"]["proved"], found["fix"]["kept"]) == ("open", True, True)
@@ -151,12 +153,12 @@ def test_a_finding_that_is_not_repeated_is_open_for_as_long_as_its_test_fails(pr
 def test_a_review_that_stops_among_the_fixes_goes_on_without_paying_again(project, server, broken):
     broken.others["reproduced"] = prover(SHARE, "ZeroDivisionError", call("read_file", file_path="proof_a.py"))
     broken.others["done"] = lambda _: http_error(401)
-    review(project, "--fix", code=3)
+    assert review(project, "--fix", code=3)["findings"][0]["proof"]["proved"]
     broken.others["done"] = fixer(REPAIR)
     server.requests.clear()
     assert project.json("resume")["findings"][0]["fix"]["kept"]
     assert set(map(role_of, server.requests)) == {"done"}
-    assert [check["name"] for check in project.json("show", "--json")["checks"]].count("proof on the base") == 1
+    assert sum("on the base" in check["name"] for check in project.json("show", "--json")["checks"]) == 1
 
 
 def test_proving_needs_an_agent_that_can_run_commands_and_says_so_first(project, server, broken):

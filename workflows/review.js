@@ -1,4 +1,4 @@
-import { estimate, fingerprints, incomplete, needsSandbox, reviewFiles } from "deepagent";
+import { estimate, fingerprints, incomplete, needsSandbox, reviewFiles, reviewSoFar } from "deepagent";
 import { around, byPlace, bySeverity, isSame } from "./lib/findings.js";
 import { briefOf } from "./lib/review/brief.js";
 import { batchesOf, inspectChange, inspectPart, place, rowsOf } from "./lib/review/claims.js";
@@ -95,6 +95,8 @@ async function askVerifier(brief, finding, rows) {
     `${explanation}\nIt is about this code, ${finding.is_removed ? "removed near" : "at"} line ${line}:\n${code}`,
     await brief.diffsFor(finding, Math.floor(verifier.room / 3)),
     await brief.rulesFor(file, finding.cause),
+    !verifier.small &&
+      `It counts as true only if it is a real fault${args.base ? ", which this change brings" : ""}. Read more if you need to.`,
   );
   const surroundings = rows
     ? around(line, rows, Math.floor(verifier.room / (args.base ? 4 : 2)))
@@ -201,7 +203,10 @@ async function distinctFindings(brief, history, prover, confirmed) {
   for (const { finding, duplicates } of named) {
     for (const duplicate of duplicates) drop(duplicate, `a duplicate of ${finding.id}`);
     const { unique, ...kept } = finding;
-    findings.push({ ...kept, basis: await history.basisOf(finding) });
+    // A review without --prove hands the last proof and fix on to the next.
+    const { proof, fix } = history.earlier.get(finding.id) ?? {};
+    const earlier = args.fix ? {} : args.prove ? { fix } : { proof, fix };
+    findings.push({ ...kept, basis: await history.basisOf(finding), earlier });
   }
   return findings.sort((a, b) => bySeverity(a, b) || byPlace(a, b));
 }
@@ -243,30 +248,39 @@ async function review() {
   job.missing = unreadable.map(({ file, reason }) => ({ id: file, reason }));
   const all = await distinctFindings(brief, history, prover, await gather(brief, files));
   const findings = all.filter(({ status }) => status !== "dismissed");
+
+  function report() {
+    const gaps = new Map(job.missing.map(({ id, reason }) => [id, reason]));
+    const isInScope = (path) => (brief.files.has(path) || !args.paths.length) && !gaps.has(path);
+    const used = roster.filter(({ name }) => reviewers.has(name));
+    return {
+      findings,
+      reviewed: files.filter((file) => !gaps.has(file.path)).length,
+      not_reviewed: [...gaps].map(([file, reason]) => ({ file, reason })),
+      skipped,
+      dropped: dropped.sort(byPlace),
+      dismissed: all.filter(({ status }) => status === "dismissed"),
+      ...history.settle(({ cause, file }) => isInScope(cause) && !gaps.has(file)),
+      follows: history.memory.last.run,
+      series: history.memory.series,
+      reviewers: Object.fromEntries(used.map(({ name, description }) => [name, description])),
+    };
+  }
+
   if (prover) {
+    await reviewSoFar({ review: report() });
     await job.each(findings, async (finding) => {
       finding.proof = await proofOf(finding, history, prover);
     });
   }
-  if (args.fix) await prover.fixAll(findings, history.earlier, job);
-
+  if (args.fix) {
+    await reviewSoFar({ review: report() });
+    await prover.fixAll(findings, history.earlier, job);
+  }
   await job.close();
   if (plan.mustReview && !files.length) await incomplete({ reason: "no file was reviewed" });
-  const gaps = new Map(job.missing.map(({ id, reason }) => [id, reason]));
-  const isInScope = (path) => (brief.files.has(path) || !args.paths.length) && !gaps.has(path);
-  return {
-    findings,
-    reviewed: files.filter((file) => !gaps.has(file.path)).length,
-    not_reviewed: [...gaps].map(([file, reason]) => ({ file, reason })),
-    skipped,
-    dropped: dropped.sort(byPlace),
-    dismissed: all.filter(({ status }) => status === "dismissed"),
-    ...history.settle(({ cause, file }) => isInScope(cause) && !gaps.has(file)),
-    follows: history.memory.last?.run ?? null,
-    series: history.memory.series,
-    is_partial: Boolean(args.paths.length || args.reviewers.length),
-    reviewers: Object.fromEntries(roster.filter(({ name }) => reviewers.has(name)).map((a) => [a.name, a.description])),
-  };
+  if (plan.change && !plan.change.files.length) console.log(`nothing has changed since ${args.base}`);
+  return report();
 }
 
 await review();

@@ -16,7 +16,7 @@ from deepagent_platform.util.text import annotation, count, suggest, to_json
 @click.option("--format", "form", type=click.Choice(["text", "json", "github"]), default="text")
 @with_flags(PROMPTS)
 def validate(flags: Flags, strict: bool, form: str) -> int:
-    """Report every fault in the config, its prompts and its workflows."""
+    """Report every fault in the config, its prompts, its workflows and its cases."""
     from deepagent_platform.cli.starter import refresh_schemas
     from deepagent_platform.config.faults import ConfigError
     from deepagent_platform.config.loader import Loader
@@ -28,6 +28,10 @@ def validate(flags: Flags, strict: bool, form: str) -> int:
         registry = loader.load()
         faults = [*registry.warnings]
         checked = f" in {count(len(registry.subagents), 'subagent')} and {count(len(registry.workflows), 'workflow')}"
+        if (registry.root / "evals").is_dir():
+            from deepagent_platform.evals.cases import load_cases
+
+            checked = f"{checked.replace(' and', ',')} and {count(len(load_cases(registry)), 'case')}"
     except ConfigError as error:
         faults = error.faults
     errors = sum(fault.severity == "error" for fault in faults)
@@ -62,9 +66,9 @@ def render(flags: Flags, name: str) -> int:
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["agents", "subagent", "events", "reference"]), default="agents")
+@click.argument("kind", type=click.Choice(["agents", "subagent", "cases", "events", "reference"]), default="agents")
 def schema(kind: str) -> int:
-    """Print the JSON Schema of agents.yaml, of a subagent's file or of --json's events; or the reference page."""
+    """Print the JSON Schema of agents.yaml, a subagent, a case file or --json's events; or the reference page."""
     import msgspec
 
     from deepagent_platform.config.reference import json_schema, reference_page

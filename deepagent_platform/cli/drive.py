@@ -91,12 +91,12 @@ async def opened(
 
 
 def _leave_at_once() -> None:
-    say(f"interrupted; a tool did not let go, but what was stored is kept\ngo on with: {_program()} resume")
+    say(f"interrupted; a tool did not let go, but what was stored is kept\ngo on with: {program()} resume")
     os._exit(130)
 
 
 @contextmanager
-def _cancelling_on_signals(work: asyncio.Task[Any]) -> Iterator[None]:
+def cancelling_on_signals(work: asyncio.Task[Any]) -> Iterator[None]:
     """The handlers are Python's own and not the loop's, so that they run even if a user's code blocks the loop."""
     loop = asyncio.get_running_loop()
     deadline = threading.Timer(_SECONDS_TO_STOP, _leave_at_once)
@@ -122,7 +122,7 @@ async def perform(session: Session, progress: Progress, action: Action) -> Outco
     """Ctrl-C cancels the action, and nothing else."""
     work = asyncio.create_task(action(session))
     try:
-        with _cancelling_on_signals(work), progress.showing(session.state):
+        with cancelling_on_signals(work), progress.showing(session.state):
             return await work
     except asyncio.CancelledError:
         if session.state.finish is None:
@@ -130,14 +130,14 @@ async def perform(session: Session, progress: Progress, action: Action) -> Outco
         return Outcome.of(session.id, session.state)
 
 
-def _program() -> str:
+def program() -> str:
     """The Makefile runs a program that need not be on the PATH."""
     return os.environ.get("DEEPAGENT_PROGRAM", "deepagent")
 
 
 def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> None:
     def command(name: str, options: str = "") -> str:
-        words = [_program(), name, outcome.id]
+        words = [program(), name, outcome.id]
         if flags.config != Path("agents.yaml"):
             words += ["--config", str(flags.config)]
         if flags.workspace:
@@ -159,9 +159,8 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
     say(outcome.reason if outcome.status == "interrupted" else f"not finished: {outcome.reason}")
     if not in_chat:
         needs_a_change = outcome.status == "incomplete" and not outcome.totals.failed
-        say(
-            f"{'if you can remove the cause, ' if needs_a_change else ''}go on with: {command('resume', outcome.resume_flags)}"
-        )
+        condition = "if you can remove the cause, " if needs_a_change else ""
+        say(f"{condition}go on with: {command('resume', outcome.resume_flags)}")
     elif set(shlex.split(outcome.resume_flags)) - {"--allow", *flags.allow} or not is_interactive():
         # A chat holds its run, and cannot take new flags.
         say(f"leave the chat, and go on with: {command('resume', outcome.resume_flags)}")
@@ -169,12 +168,12 @@ def closing_words(flags: Flags, outcome: Outcome, *, in_chat: bool = False) -> N
         say("go on with: /resume")
 
 
-def _present(flags: Flags, session: Session, outcome: Outcome) -> int:
+async def _present(flags: Flags, session: Session, outcome: Outcome) -> int:
     """Print the answer. Returns the exit code of a run that is done."""
     if session.state.start.options["presentation"].get("review"):
         from deepagent_platform.cli.review_report import present
 
-        return present(session.state, session.registry.env, prints=not flags.as_json)
+        return await present(session, prints=not flags.as_json)
     if outcome.answer is not None and not flags.as_json:
         (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
     return 0
@@ -186,8 +185,12 @@ def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **op
             if flags.as_json:
                 answer_json(to_json(session.state.start))
                 session.journal.listeners.append(lambda event: answer_json(to_json(event)))
+            if session.state.start.options["presentation"].get("pull_request"):
+                from deepagent_platform.cli.review_report import stored_pull_request
+
+                stored_pull_request(session.state, session.registry.env)
             outcome = await perform(session, progress, action)
-            code = _present(flags, session, outcome)
+            code = await _present(flags, session, outcome)
             closing_words(flags, outcome)
             if outcome.code == "check_failed":
                 return 1

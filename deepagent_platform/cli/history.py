@@ -9,7 +9,7 @@ import click
 from deepagent_platform.cli.options import CHECK, CONFIG, WORKSPACE, Flags, with_flags
 from deepagent_platform.cli.terminal import answer, answer_diff, answer_json, say
 from deepagent_platform.errors import UsageError
-from deepagent_platform.util.text import count, one_line, to_json
+from deepagent_platform.util.text import count, one_line, table, to_json
 
 if TYPE_CHECKING:
     from deepagent_platform.runtime.applying import Applied
@@ -45,8 +45,11 @@ def runs(flags: Flags, prune: bool, keep: int, everything: bool) -> int:
         if prune:
             old = [
                 run
-                for run in stored[keep:]
-                if everything or (run.status == "done" and not RunState(store.events(run.number)).virtual_files)
+                for run in [run for run in stored if run.kind != "test"][keep:]
+                + [run for run in stored if run.kind == "test"]
+                if everything
+                or run.kind == "test"
+                or (run.status == "done" and not RunState(store.events(run.number)).virtual_files)
             ]
             deleted = store.delete(old)
             say(f"deleted {count(deleted, 'run')}, kept {len(stored) - deleted:,}")
@@ -67,8 +70,7 @@ def runs(flags: Flags, prune: bool, keep: int, everything: bool) -> int:
                 )
                 for run in stored
             ]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            answer("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+            answer(table(rows))
     return 0
 
 
@@ -125,11 +127,24 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
         raise UsageError(f"run {run.id} worked in {folder}, not here; name the folder to write to with --workspace")
     with team.store() as store, store.hold(run.id):
         state, disk = RunState(store.events(run.number)), Workspace(folder, lambda: team.registry)
+        if not (run_id or undo or state.virtual_files):
+            _point_to_earlier_changes(store)
         applier = Applier(state, disk, lambda event: store.append(run.number, [event]), only, dry_run)
         checks = flags.checks or (() if no_check else applier.own_checks())
         applied = applier.undo() if undo else applier.write(checks)
     verbs = ("restored", "would restore") if undo else ("wrote", "would write")
     return _report(applied, str(folder), verbs[dry_run])
+
+
+def _point_to_earlier_changes(store: "Store") -> None:
+    from deepagent_platform.events import FileWritten
+    from deepagent_platform.store.state import RunState
+
+    for run in store.runs("kind != 'test'", limit=20):
+        has_written = next(store.latest_first(run.number, FileWritten), None)
+        if has_written and (files := RunState(store.events(run.number)).virtual_files):
+            say(f"the latest run has nothing to write; one has {count(len(files), 'file')}: deepagent apply {run.id}")
+            return
 
 
 def _report(applied: "Applied", folder: str, verb: str) -> int:

@@ -67,9 +67,10 @@ CONFIG = [
         help="The config, or its folder.  [default: agents.yaml]",
     )
 ]
+VAR = click.option("--var", multiple=True, callback=pairs, metavar="NAME=VALUE", help="Set a prompt variable.")
 PROMPTS = [
     *CONFIG,
-    click.option("--var", multiple=True, callback=pairs, metavar="NAME=VALUE", help="Set a prompt variable."),
+    VAR,
     click.option("--model", "-m", help="Use this model for the lead, and for subagents that name none."),
 ]
 WORKSPACE = click.option(
@@ -77,20 +78,21 @@ WORKSPACE = click.option(
     type=click.Path(path_type=Path, exists=True, file_okay=False),
     help="The folder that agents see.  [default: this one]",
 )
-SESSION = [
-    *PROMPTS,
+LIMITS = [
     click.option("--concurrency", type=click.IntRange(1, 10_000), help="Override limits.concurrency."),
     click.option("--max-tasks", type=click.IntRange(1), help="Override limits.max_tasks."),
     click.option("--max-tokens", type=click.IntRange(1), help="Override limits.max_tokens."),
     click.option("--max-cost", type=click.FloatRange(0, min_open=True), help="Override limits.max_cost (USD)."),
+]
+ALLOW = click.option("--allow", multiple=True, metavar="TOOL", help='Let a tool under "approve" run without asking.')
+QUIET = click.option("--quiet", "-q", is_flag=True, help="Print only the answer, warnings and errors.")
+SESSION = [
+    *PROMPTS,
+    *LIMITS,
     click.option("--cache", is_flag=True, help="Reuse earlier runs' tasks whose inputs are unchanged."),
-    click.option("--allow", multiple=True, metavar="TOOL", help='Let a tool under "approve" run without asking.'),
+    ALLOW,
 ]
-CHAT = [
-    *SESSION,
-    WORKSPACE,
-    click.option("--quiet", "-q", is_flag=True, help="Print only the answer, warnings and errors."),
-]
+CHAT = [*SESSION, WORKSPACE, QUIET]
 CHECK = click.option(
     "--check", "checks", multiple=True, metavar="NAME", help="Exit 1 unless this check passes on the run's files."
 )

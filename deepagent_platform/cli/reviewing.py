@@ -46,10 +46,11 @@ def review(
         raise UsageError("--pr goes with --post github")
     presentation: dict[str, Any] = {"review": form, "output": output and str(output.absolute()), "fail_on": fail_on}
     if post and not args["dry_run"]:
-        from deepagent_platform.review.github.client import PullRequest
+        from deepagent_platform.cli.review_report import pull_request_for
 
-        pull = PullRequest.from_environment(flags.team().registry.env, pr)
-        presentation["pull_request"] = {"repository": pull.repository, "number": pull.number}
+        if not (args["base"] or args["paths"]):
+            raise UsageError("--post github needs --base, such as origin/main; without it, every file is reviewed")
+        presentation["pull_request"] = pull_request_for(flags.team().registry.env, pr)
     # A project's own copy of the workflow may not know these two.
     args = {key: value for key, value in args.items() if value or key not in ("prove", "fix")}
     args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}

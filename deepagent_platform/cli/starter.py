@@ -17,7 +17,8 @@ _SCHEMA_LINE = re.compile(r"(?<=\$schema=)((?:\.\./)*)schemas/")
 def copy_starter(folder: Path) -> tuple[list[Path], list[Path]]:
     """Returns the files that it created, and those that were there already."""
     created, kept = [], []
-    for source in sorted([STARTER / "agents.yaml", *STARTER.glob("subagents/**/*.*"), *STARTER.glob("prompts/**/*.*")]):
+    patterns = ("agents.yaml", "subagents/**/*.*", "prompts/**/*.*", "evals/*.*")
+    for source in sorted(path for pattern in patterns for path in STARTER.glob(pattern)):
         target = folder / source.relative_to(STARTER)
         if target.exists() or target.is_symlink() or (target.suffix == ".yaml" and target.with_suffix(".yml").exists()):
             kept.append(target)

@@ -9,6 +9,7 @@ from deepagent_platform.config.document import Document, Node, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place
 from deepagent_platform.config.schema import Names, Section
 from deepagent_platform.config.shape import check
+from deepagent_platform.util.text import nearest
 
 FILE = "review-dismissed.yaml"
 FINDING_ID = re.compile(r"f[0-9a-f]{9}(-\d{1,4})?")
@@ -36,6 +37,9 @@ def read(start: Place) -> dict[str, Dismissal]:
             continue
         fields = node.value if isinstance(node.value, dict) else {"reason": node}
         reason = fields.get("reason")
+        if reason is None and (typo := next((key for key in fields if nearest(key, ["reason"])), None)):
+            faults.append(document.key_place(name, typo).fault(f'unknown key "{typo}"; did you mean "reason"?'))
+            continue
         if reason is None or reason.value is None or not (reason.typed or "").strip():
             faults.append(place.fault(f'say why {name} is dismissed, as in "reason: the input is trusted"'))
             continue

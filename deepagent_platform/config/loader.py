@@ -34,7 +34,7 @@ from deepagent_platform.config.workflows import Workflows
 from deepagent_platform.util.text import suggest
 
 GENERAL_PURPOSE = "general-purpose"
-_BUILT_IN = Path(__file__).parent / "general-purpose.yaml"
+BUILT_IN_SUBAGENT = Path(__file__).parent / "general-purpose.yaml"
 
 
 @dataclass(frozen=True)
@@ -292,7 +292,7 @@ class _Load:
             if spec.enabled:
                 definitions[name] = self.define(name, spec, entry)
         if GENERAL_PURPOSE not in named:
-            entry = self.entry(_BUILT_IN)
+            entry = self.entry(BUILT_IN_SUBAGENT)
             definitions[GENERAL_PURPOSE] = self.define(GENERAL_PURPOSE, entry.spec, entry)
         self.faults += claude.grouped_warnings(lacking)
         return dict(sorted(definitions.items()))

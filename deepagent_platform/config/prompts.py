@@ -64,13 +64,17 @@ class Prompts:
         """Render a prompt that stands in a YAML file at `start`. Raises ConfigError."""
         if "{{" not in source and "{%" not in source and "{#" not in source:
             return source.strip()
+        return self.exactly(source, start, variables).strip()
+
+    def exactly(self, source: str, start: Place, variables: dict[str, Any]) -> str:
+        """As `inline`, but with the space around it kept."""
         return self._render(self._parse(source, start), variables)
 
     def file(self, name: str, named_at: Place, variables: dict[str, Any]) -> str:
         """Render a file under prompts/. Raises ConfigError."""
         if (parsed := self._load(name)) is None:
             raise named_at.error(self._missing(name))
-        return self._render(parsed, variables, (name,))
+        return self._render(parsed, variables, (name,)).strip()
 
     @cached_property
     def _names(self) -> list[str]:
@@ -171,7 +175,7 @@ class Prompts:
         if faults := [*faults, *self._undefined(list(found.values()), variables)]:
             raise ConfigError(faults)
         try:
-            return self._sandbox.render(parsed.template, variables, self._template).strip()
+            return self._sandbox.render(parsed.template, variables, self._template)
         except ConfigError:
             raise
         except Exception as error:  # a template can raise whatever Python can

@@ -3,42 +3,49 @@
 import ast
 import inspect
 import itertools
+from types import ModuleType
 from typing import Any
 
+from deepagent_platform.config import case_schema
 from deepagent_platform.config import schema as schema_module
-from deepagent_platform.config.schema import Config, Subagent
+from deepagent_platform.config.schema import Config, Section, Subagent
 from deepagent_platform.util.text import to_json
 
+_ROOTS: dict[str, tuple[type[Section], ModuleType]] = {
+    "agents": (Config, schema_module),
+    "subagent": (Subagent, schema_module),
+    "cases": (case_schema.CaseFile, case_schema),
+}
 _KINDS = {"string": "text", "array": "list", "object": "mapping", "boolean": "true, false"}
 _INTRODUCTION = """# Config reference
 
-<!-- `make generate` writes this page from deepagent_platform/config/schema.py. -->
+<!-- `make generate` writes this page from deepagent_platform/config/schema.py and case_schema.py. -->
 
 Every key is optional unless marked. Unknown and duplicate keys are errors. Paths are relative to `agents.yaml`.
 A list of names may also be written as one comma string. [Describing a team](team.md) shows the keys in use.
 """
 
 
-def _field_docs() -> dict[type, dict[str, str]]:
+def _field_docs(module: ModuleType) -> dict[type, dict[str, str]]:
     """The docstring under each field. pydantic can read them itself, but then does so at the start of every command."""
     return {
-        getattr(schema_module, node.name): {
+        getattr(module, node.name): {
             field.target.id: inspect.cleandoc(str(doc.value.value))
             for field, doc in itertools.pairwise(node.body)
             if isinstance(field, ast.AnnAssign) and isinstance(field.target, ast.Name)
             if isinstance(doc, ast.Expr) and isinstance(doc.value, ast.Constant)
         }
-        for node in ast.parse(inspect.getsource(schema_module)).body
+        for node in ast.parse(inspect.getsource(module)).body
         if isinstance(node, ast.ClassDef)
     }
 
 
 def json_schema(kind: str) -> dict[str, Any]:
-    root = (Config if kind == "agents" else Subagent).model_json_schema()
-    docs = _field_docs()
+    model, module = _ROOTS[kind]
+    root, docs = model.model_json_schema(), _field_docs(module)
     for section in (root, *root.get("$defs", {}).values()):
-        for model in getattr(schema_module, section["title"]).__mro__:
-            for key, text in docs.get(model, {}).items():
+        for ancestor in getattr(module, section["title"]).__mro__:
+            for key, text in docs.get(ancestor, {}).items():
                 section["properties"][key].setdefault("description", text)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root}
 
@@ -60,13 +67,13 @@ def _kind(schema: dict[str, Any]) -> str:
     for key, word in (("items", "list of"), ("additionalProperties", "names to")):
         if isinstance(schema.get(key), dict) and "$ref" in schema[key]:
             return f"{word} {_kind(schema[key])}"
-    return _KINDS.get(schema["type"]) or str(schema["type"])
+    return _KINDS.get(kind := schema.get("type", "any")) or str(kind)
 
 
 def reference_page() -> str:
-    root = json_schema("agents")
+    roots = [json_schema("agents"), json_schema("cases")]
     lines = [_INTRODUCTION]
-    for section in (root, *root["$defs"].values()):
+    for section in (each for root in roots for each in (root, *root["$defs"].values())):
         lines += [
             f"## {_title(section['title'])}",
             "",

@@ -1,5 +1,6 @@
 """Checks a document against the schema, and words pydantic's errors for the person who typed the file."""
 
+import copy
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -23,6 +24,11 @@ _EXPECTED = {
     "int_from_float": "should be a whole number",
     "float_parsing": "should be a number, such as 2.5",
     "missing": "is missing",
+}
+_STAND_INS: dict[str | int, Any] = {
+    "subagents": {"enabled": False},
+    "cases": {"name": "?"},
+    "expect": {"contains": "?"},
 }
 _PATTERNS = {"python": 'should read "module:name"', "name": "should be letters, digits and . _ - only"}
 
@@ -154,7 +160,7 @@ def _drop(data: dict[str, Any], path: KeyPath) -> None:
         data.pop("prompt_file")
     elif isinstance(path[-1], int):
         # Keeping a stand-in keeps the positions of the items after it.
-        _at(data, path[:-1])[path[-1]] = {"enabled": False} if path[:-1] == ("subagents",) else "?"
+        _at(data, path[:-1])[path[-1]] = copy.copy(_STAND_INS.get(path[-2], "?"))
     else:
         del _at(data, path[:-1])[path[-1]]
 

@@ -25,6 +25,7 @@ HOST_EXPORTS = (
     "reviewFiles",
     "reviewParts",
     "reviewMemory",
+    "reviewSoFar",
     "conventions",
     "fingerprints",
     "estimate",

@@ -34,13 +34,13 @@ class Entry:
     """What became of it, if it is one."""
 
 
-def ask_git(workspace: Workspace, *arguments: str) -> bytes:
+def ask_git(workspace: Workspace, *arguments: str, if_no: str = "git gave no answer") -> bytes:
     try:
         output = git(workspace.root, *arguments, options=("-c", "diff.relative=false"))
     except ToolError as error:
         raise BadRequest(str(error)) from None
     if output is None:
-        raise BadRequest(f"git {arguments[0]}: no common commit; fetch more history")
+        raise BadRequest(if_no)
     return output
 
 
@@ -49,8 +49,15 @@ class Change:
 
     def __init__(self, workspace: Workspace, base: str) -> None:
         self._workspace = workspace
-        self.fork = self._text("merge-base", "--end-of-options", base, "HEAD").strip()
-        self.base = self._text("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}").strip()
+        unknown = f'the base "{base}" is no branch or commit here; in CI, fetch it first'
+        name = f"{base}^{{commit}}"
+        self.base = (
+            ask_git(workspace, "rev-parse", "--verify", "--quiet", "--end-of-options", name, if_no=unknown)
+            .decode()
+            .strip()
+        )
+        unrelated = f'"{base}" and HEAD have no commit in common; fetch more history'
+        self.fork = ask_git(workspace, "merge-base", self.base, "HEAD", if_no=unrelated).decode().strip()
 
     def _text(self, *arguments: str) -> str:
         return ask_git(self._workspace, *arguments).decode(errors="replace")

@@ -7,10 +7,13 @@ from deepagent_platform.review.result import Finding, Review
 
 
 def escaped(text: str) -> str:
-    """One line in which nothing is Markdown, HTML, a link, a mention or a reference to an issue."""
-    marked = re.sub(
-        r"[\\`*_{}\[\]<>#|!~&$]|^[-+=/]|(?<=^\d)[.)]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split())
-    )
+    """One line in which nothing is HTML, a link, a mention or a reference to an issue, or any Markdown but code."""
+    pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(text.split()))
+    return "".join(piece if index % 2 else _plain(piece) for index, piece in enumerate(pieces))
+
+
+def _plain(text: str) -> str:
+    marked = re.sub(r"[\\`*_{}\[\]<>#|!~&$]|^[-+=/]|(?<=^\d)[.)]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
     return re.sub(r"@|#(?=\d)|GH(?=-\d)", "\\g<0>\u200b", marked)
 
 
@@ -25,15 +28,18 @@ def title(finding: Finding) -> str:
     return f"{finding.severity}: {place} ({escaped(finding.by)}) {escaped(finding.id)}, {finding.status}"
 
 
-def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = True) -> list[str]:
+def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = True, folds: bool = False) -> list[str]:
+    def folded(heading: str, block: str) -> str:
+        return f"<details><summary>{heading}</summary>\n\n{block}\n\n</details>" if folds else block
+
     blocks = [escaped(finding.explanation)]
     if with_evidence:
         blocks.append(fenced(finding.evidence))
     blocks += map(escaped, wording.notes(finding))
     if transcript := wording.transcript(finding.proof):
-        blocks.append(fenced(transcript))
+        blocks.append(folded("The test's output", fenced(transcript)))
     if with_fix and finding.fix and finding.fix.kept and finding.fix.edits:
-        blocks.append(fenced("".join(edit.patch for edit in finding.fix.edits), "diff"))
+        blocks.append(folded("The fix", fenced("".join(edit.patch for edit in finding.fix.edits), "diff")))
     return blocks
 
 
@@ -45,6 +51,7 @@ def sections(review: Review) -> dict[str, list[str]]:
     """All but the findings, as the items of lists."""
     lines = {
         "Not reviewed": [f"{files}: {reason}" for reason, files in wording.by_reason(review.not_reviewed).items()],
+        "Not looked at again": [_brief(finding, finding.explanation) for finding in review.not_rechecked],
         "Fixed": [_brief(finding, finding.explanation) for finding in review.fixed],
         "Dismissed": [_brief(finding, finding.dismissal) for finding in review.dismissed],
         "Dropped, though severe": [*map(wording.dropped_line, review.notable_drops)],

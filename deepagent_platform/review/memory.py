@@ -1,5 +1,6 @@
 """What a review knows of earlier ones: the last review of its branch, and what people have dismissed."""
 
+import difflib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -48,11 +49,12 @@ def _reviews(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
             yield run.id, finish.answer
 
 
-def last_review(store: Store, series: Mapping[str, Any], own_run: str) -> dict[str, Any] | None:
+def last_review(store: Store, series: Mapping[str, Any], own_run: str) -> dict[str, Any]:
     for run, review in _reviews(store):
         if run != own_run and review.get("series") == series:
-            return {"run": run, "findings": [*review["findings"], *review.get("not_rechecked", ())]}
-    return None
+            findings = [*review["findings"], *review.get("not_rechecked", ())]
+            return {"run": run, "findings": [each | each.get("earlier", {}) for each in findings]}
+    return {"run": None, "findings": []}
 
 
 def dismissals(workspace: Workspace, base: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -70,10 +72,15 @@ def dismissals(workspace: Workspace, base: str | None) -> tuple[dict[str, Any], 
 
 
 def find(store: Store, name: str) -> Finding | None:
+    """Raises UsageError for an id that is nearly one of a stored review."""
+    known = []
     for _, review in _reviews(store):
-        for finding in review.get("findings", ()):
-            if (typed := msgspec.convert(finding, Finding)).id == name:
-                return typed
+        for finding in msgspec.convert(review.get("findings", []), list[Finding]):
+            if finding.id == name:
+                return finding
+            known.append(finding.id)
+    if meant := difflib.get_close_matches(name, known, n=1, cutoff=0.8 if "-" not in name else 1):
+        raise UsageError(f'no stored review has the finding "{name}"; did you mean "{meant[0]}"?')
     return None
 
 

@@ -20,6 +20,8 @@ class Hunk(msgspec.Struct):
     line: int
     old: list[str]
     new: list[str]
+    follows: list[str] = []
+    """The line above, if there is one."""
 
 
 class Edit(msgspec.Struct):
@@ -53,10 +55,12 @@ class Fix(msgspec.Struct):
     """It is among the run's virtual files, which pass the proofs and the checks."""
     summary: str
     edits: list[Edit] = []
-    """Empty where it had to be reworked together with other fixes."""
+    """Empty where another fix covers it, or where it had to be reworked together with the others."""
 
 
-class Finding(msgspec.Struct):
+class Remembered(msgspec.Struct):
+    """All that a later review needs in order to know a finding again, and to check it again."""
+
     file: str
     line: int
     severity: Severity
@@ -64,13 +68,20 @@ class Finding(msgspec.Struct):
     explanation: str
     evidence: str
     also_by: list[str] = []
-    also_at: list[str] = []
     id: str = ""
-    status: Literal["new", "open", "fixed", "dismissed"] = "new"
+    cause: str = ""
+    """The changed file that brings it."""
     is_removed: bool = False
     """Its evidence is in lines that the change took out."""
     anchors: list[str] = []
-    """Fingerprints of its lines, by which it is known again."""
+    """Fingerprints of its lines."""
+    basis: str = ""
+    """A fingerprint of the code, the reviewer and the instructions that it rests on."""
+
+
+class Finding(Remembered):
+    also_at: list[str] = []
+    status: Literal["new", "open", "fixed", "dismissed"] = "new"
     dismissal: str = ""
     """The reason given. A finding that has one and is still reported was dismissed only in the change itself."""
     proof: Proof | None = None
@@ -94,8 +105,12 @@ class Dropped(msgspec.Struct):
     evidence: str = ""
 
     @property
+    def is_duplicate(self) -> bool:
+        return self.reason.startswith("a duplicate")
+
+    @property
     def is_notable(self) -> bool:
-        return self.severity in ("high", "critical") and not self.reason.startswith("a duplicate")
+        return self.severity in ("high", "critical") and not self.is_duplicate
 
 
 class Gap(msgspec.Struct):
@@ -122,8 +137,8 @@ class Review(msgspec.Struct):
     dismissed: list[Finding] = []
     follows: str | None = None
     """The run of the review that this one was compared with."""
-    is_partial: bool = False
-    """It was asked for only some paths or reviewers."""
+    not_rechecked: list[Finding] = []
+    """Findings of that review whose file or reviewer this one left out."""
     reviewers: dict[str, str] = {}
     """Their descriptions."""
     plan: Plan | None = None
@@ -149,7 +164,7 @@ class Review(msgspec.Struct):
         others: dict[str, Sized] = {
             "fixed": self.fixed,
             "dismissed": self.dismissed,
-            "dropped": self.dropped,
+            "dropped": [dropped for dropped in self.dropped if not dropped.is_duplicate],
             "skipped": self.skipped,
         }
         line += "".join(f"; {len(items):,} {word}" for word, items in others.items() if items)
@@ -171,6 +186,8 @@ def review_of(state: RunState) -> Review:
 def _cut_short(state: RunState) -> Review:
     """The script did not get to its report, so say from the journal how far it came."""
     results = [result for script in state.scripts for result in state.conversations[script].results.values()]
+    if so_far := [result.output for result in results if result.name == "reviewSoFar" and result.ok]:
+        return msgspec.convert(so_far[-1], Review)
     plan: dict[str, Any] = next((result.output for result in results if result.name == "reviewFiles" and result.ok), {})
     done = Counter(
         task.label for task in state.tasks.values() if task.phase == "Review" and task.status in ("done", "cached")

@@ -56,13 +56,15 @@ class Run:
         file_tools = FileTools(self.workspace).by_name
         self.calls = ToolCalls(journal, registry, self.approvals, self.stop, self.workspace, file_tools)
         self._shell: Shell | None = None
-        self.commands = Commands(journal, registry, self.workspace, self.stop, self._open_shell)
+        self.commands = Commands(journal, registry, self.workspace, self.stop, lambda: runtime.wrap_shell(self.sandbox))
 
         self.lead_builder = AgentBuilder(
             journal=journal,
             workspace=self.workspace,
             models=ModelClient(runtime.wrap_models(runtime.local.gateway), self.budget, self.health, journal.emit),
-            toolbox=Toolbox(file_tools | {"execute": self.commands.execute}, runtime.local.tools, journal.emit),
+            toolbox=Toolbox(
+                file_tools | {"execute": self.commands.execute}, runtime.wrap_tools(runtime.local.tools), journal.emit
+            ),
             calls=self.calls,
         )
         self.task_builder = self._on_workers(runtime) if registry().temporal() else self.lead_builder
@@ -80,7 +82,8 @@ class Run:
         self.script_api = ScriptApi(journal, registry, self.workspace, self.lead_builder.toolbox, self.dispatcher)
         self.scripts = Scripts(self.script_api, self.calls, process)
 
-    def _open_shell(self) -> Shell:
+    def sandbox(self) -> Shell:
+        """Where its commands run: here, or on workers."""
         if self._shell is None:
             from deepagent_platform.sandbox.local import Sandbox
 

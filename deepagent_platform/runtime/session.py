@@ -20,6 +20,7 @@ from deepagent_platform.scripts.api import is_review
 from deepagent_platform.scripts.history import shortfall, workflow_code
 from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.delegation import roster_news
+from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.util.text import one_line, some
 from deepagent_platform.util.tracing import span
 from deepagent_platform.workspace import apply
@@ -31,6 +32,9 @@ _NAMED_FILES = 20
 
 class Session:
     """Calls that are made at once take turns, and each gets its own outcome."""
+
+    OWN_TASK = "Task"
+    """The phase of a task that a caller asks for, with no lead or script."""
 
     def __init__(self, run: Run, *, streams: bool) -> None:
         self.run, self.journal, self.state, self.id = run, run.journal, run.journal.state, run.journal.id
@@ -54,6 +58,19 @@ class Session:
                 self.journal.emit(InputGiven(hide_keys(stdin)))
             script = self.run.scripts.record("", workflow_code(name, args), workflow=name, by_person=True)
             return await (await self._run_workflow(script, [])).finish()
+
+    async def task(self, request: TaskRequest) -> Outcome:
+        """One task by itself, as a test runs it."""
+        turn, dispatcher = Turn(self.run, []), self.run.dispatcher
+        task = dispatcher.enqueue(request, f"{request.content}.0", script=None, phase=self.OWN_TASK)
+
+        async def work() -> None:
+            if error := (await dispatcher.run(task, request, self.registry)).error:
+                raise DeepAgentError(f"[{error.code}] {error.message}")
+
+        await turn.attempt(work)
+        await turn.conclude(task.result and task.result.value)
+        return await turn.finish()
 
     async def resume(self) -> Outcome:
         async with self._one_at_a_time:

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.executors.local import LocalExecutor
 from deepagent_platform.models.interface import WrapModels
+from deepagent_platform.sandbox.command import Shell
 from deepagent_platform.store.writer import StoreWriter
+from deepagent_platform.tools.toolbox import OwnTools
 from deepagent_platform.util.slots import Slots
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ class Runtime:
         self.writer = StoreWriter(root)
         self.task_slots = Slots(1)
         self.wrap_models: WrapModels = wrap_models or (lambda models: models)
+        self.wrap_tools: Callable[[OwnTools], OwnTools] = lambda tools: tools
+        self.wrap_shell: Callable[[Callable[[], Shell]], Shell] = lambda open_shell: open_shell()
         self._borrowers: Counter[asyncio.AbstractEventLoop] = Counter()
 
     @asynccontextmanager

@@ -35,7 +35,7 @@ class Drafts:
     def helpers(self) -> dict[str, Tool]:
         drafts, check = parameters("drafts", drafts=_DRAFTS), parameters("name", name=TEXT, drafts=_DRAFTS)
         commit = {"type": "string", "pattern": "^[0-9a-f]+$"}
-        run_on = parameters("command", "drafts", command=TEXT, drafts=_DRAFTS, commit=commit, version=TEXT)
+        run_on = parameters("command", "drafts", command=TEXT, drafts=_DRAFTS, commit=commit, version=TEXT, name=TEXT)
         edits = parameters("edits", edits={"type": "array", "items": {"type": "object"}})
         tools = [
             Tool("checks", "", parameters(), self._checks, gates=()),
@@ -81,7 +81,7 @@ class Drafts:
 
             drafted = {path: files[path] for path in self.landing.changes_of(args["drafts"])}
             files = await workspace.threads.run(files_before, workspace, commit) | drafted
-        name = "proof on the base" if commit else "proof"
+        name = args.get("name", "a command")
         done = await commands.check(name, files, caller.agent, caller.call, command=args["command"])
         return {"ok": done.ok, "exitCode": done.exit_code, "output": done.output}
 

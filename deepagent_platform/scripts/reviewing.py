@@ -32,6 +32,7 @@ class Reviewing:
             Tool("reviewParts", "", parts, self._parts, effect="read", gates=("read_file",)),
             Tool("conventions", "", conventions, self._conventions, gates=()),
             Tool("reviewMemory", "", parameters(base=_OBJECT_ID), self._memory, gates=()),
+            Tool("reviewSoFar", "", parameters("review", review={"type": "object"}), self._so_far, gates=()),
             Tool("fingerprints", "", parameters("values", values={"type": "array"}), self._fingerprints, gates=()),
         ]
         return {tool.name: tool for tool in tools}
@@ -71,13 +72,21 @@ class Reviewing:
         base, threads = args.get("base"), self.workspace.threads
         series = await threads.run(lambda: memory.series_of(self.workspace, has_base=bool(base)))
         dismissed, pending = await threads.run(memory.dismissals, self.workspace, base)
+        last = await self.journal.writer.submit(lambda store: memory.last_review(store, series, self.journal.id))
+        stored = {finding["id"] for finding in last["findings"]}
+        posted = self.journal.state.start.options.get("presentation", {}).get("pull_request", {}).get("findings", ())
+        last["findings"] += [finding for finding in posted if finding["id"] not in stored]
         return {
             "series": series,
-            "last": await self.journal.writer.submit(lambda store: memory.last_review(store, series, self.journal.id)),
+            "last": last,
             "dismissed": dismissed,
             "dismissedHere": pending,
             "usesCache": bool(self.journal.state.start.options.get("cache")),
         }
+
+    async def _so_far(self, args: Args, _: Caller) -> Any:
+        """The record of this call is the report, if the run stops before its end."""
+        return args["review"]
 
     async def _fingerprints(self, args: Args, _: Caller) -> list[str]:
         return [digest(value) for value in args["values"]]

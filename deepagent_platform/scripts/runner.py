@@ -23,6 +23,7 @@ _RESULT_CHARACTERS = 16_000
 # Each exchange with the interpreter costs about as much as half a task, so in a crowd outcomes travel together.
 _GATHER_SECONDS = 0.01
 _CROWD = 8
+_TIME_IN_TESTS = 1_735_689_600  # the start of 2025
 _REVIEW_READS = ("reviewFiles", "reviewParts", "reviewMemory", "conventions", *READ_TOOLS)
 _ASKS_FOR_AN_EDIT = re.compile(
     r"\s*(?:in \S+ )?(?:edit|rename|replace|refactor|modify|update|change|fix|delete|remove|migrate) ", re.IGNORECASE
@@ -53,6 +54,8 @@ class ScriptRunner:
         self._was_partial = bool(script.result and script.result.missing)
         self._is_review = is_review(self._journal.state, script.id)
         """A review that is taken up again reads its files anew, and does again what that changes."""
+        self._is_repeatable = self._journal.state.start.options.get("repeatable", False)
+        """A test's script sees the same time, chance and order of outcomes whenever it runs."""
         self._outdated: set[str] = set()
         self.logs: list[str] = []
         self.notes: dict[str, str] = {}
@@ -114,10 +117,9 @@ class ScriptRunner:
         interpreter.allowance = interpreter.limits.cpu_seconds * patience
         limit = None if start.by_person else _RESULT_CHARACTERS
         keep = f"result_{start.script}"
+        seed, at = (len(start.code), _TIME_IN_TESTS) if self._is_repeatable else (start.seed, start.at)
         self._accept(
-            await interpreter.start(
-                start.code, seed=start.seed, at=start.at, keep=keep, limit=limit, delegates=start.may_delegate
-            )
+            await interpreter.start(start.code, seed=seed, at=at, keep=keep, limit=limit, delegates=start.may_delegate)
         )
 
     def _accept(self, report: Report) -> None:
@@ -183,7 +185,7 @@ class ScriptRunner:
             if (call.kind, call.name) == ("host", "incomplete") and not outcome[0]:
                 self._missing.append(outcome[1])
         if outcomes:
-            self._accept(await self._interpreter.settle(outcomes, at))
+            self._accept(await self._interpreter.settle(outcomes, _TIME_IN_TESTS if self._is_repeatable else at))
 
     def _holds(self, key: str) -> bool:
         """Whether a remembered outcome stands. A workflow is loaded anew, so that a fix to it counts."""
@@ -228,7 +230,10 @@ class ScriptRunner:
             if not self._open:
                 return
             await self._wake.wait()
-            if len(self._working) >= _CROWD:
+            if self._is_repeatable:
+                await self._drain()
+                self._ready.sort(key=lambda key: self._open[key].id)
+            elif len(self._working) >= _CROWD:
                 await asyncio.sleep(_GATHER_SECONDS)
             self._wake.clear()
             if self._error:

@@ -207,8 +207,8 @@ class Store:
             if len(found) > 1:
                 raise UsageError(f'several runs match "{name}"; "deepagent runs" lists their whole ids')
         else:
-            found = self.runs("status != 'done'", limit=1) if unfinished else []
-            found = found or self.runs("kind = coalesce(?, kind)", kind, limit=1)
+            found = self.runs("status != 'done' AND kind != 'test'", limit=1) if unfinished else []
+            found = found or self.runs("kind = coalesce(?, kind) AND kind != 'test'", kind, limit=1)
         if not found:
             what = f'run "{name}"' if name else kind or "run"
             raise UsageError(f'no {what} is stored in {self.folder}; "deepagent runs" lists what is')

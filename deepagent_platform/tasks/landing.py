@@ -91,7 +91,7 @@ class Landing:
             return value, sorted(layer.changes)
 
     async def _tell_if_check_changed(self, agent: Agent, name: str) -> None:
-        """Somebody may have fixed the check itself before a resume, and the last that the agent heard is its failure."""
+        """Somebody may have fixed the check before a resume, and the last that the agent heard is its failure."""
         earlier, command = self.journal.state.checks[agent.id], self.commands.registry().config.checks.get(name)
         if earlier and earlier[-1].command != command and not agent.conversation.calls:
             done = await self._check(name, self.workspace.of(agent.id))

@@ -91,3 +91,8 @@ def cut_middle(text: str, most: int) -> str:
         return text
     head, tail = data[: most // 3], data[len(data) - most * 2 // 3 :]
     return f"{head.decode(errors='ignore')}\n[{len(data) - most:,} bytes cut]\n{tail.decode(errors='ignore')}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

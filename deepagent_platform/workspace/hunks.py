@@ -19,6 +19,7 @@ def as_data(path: str, change: Change) -> dict[str, Any]:
         pieces = [
             {
                 "line": rows[0].old + 1,
+                "follows": old[max(0, rows[0].old - 1) : rows[0].old],
                 "old": [old[row.old] for row in rows if row.mark == "-"],
                 "new": [new[row.new] for row in rows if row.mark == "+"],
             }
@@ -35,16 +36,25 @@ def as_data(path: str, change: Change) -> dict[str, Any]:
 
 
 def from_data(edit: dict[str, Any], view: Workspace) -> tuple[str, Change]:
-    """Raises ToolError unless the file is as it was."""
+    """In a file that has changed since, each hunk's lines must stand exactly once. Raises ToolError."""
     path = view.guard.resolve(edit["path"], writing=True)
     before = view.file(path)
-    sides = text_lines(Change(before, None))
-    if edit["base"] != (digest(before.data) if before else None) or edit["hunks"] is None or sides is None:
+    sides, is_same = text_lines(Change(before, None)), edit["base"] == (digest(before.data) if before else None)
+    if edit["hunks"] is None or sides is None or not (is_same or edit["kind"] == "changed"):
         raise ToolError(f"{path} has changed since that edit, or is no text")
     if edit["kind"] == "deleted":
         return path, change_to(before, None)
     lines = sides[0]
     for hunk in reversed(edit["hunks"]):
-        start = hunk["line"] - 1
+        start = hunk["line"] - 1 if is_same else _only_place(hunk, lines, path)
         lines[start : start + len(hunk["old"])] = hunk["new"]
     return path, change_to(before, File("".join(lines).encode(), edit["mode"] & 0o777))
+
+
+def _only_place(hunk: dict[str, Any], lines: list[str], path: str) -> int:
+    above = [] if hunk["old"] else hunk["follows"]
+    wanted = above + hunk["old"]
+    places = [index for index in range(len(lines)) if lines[index : index + len(wanted)] == wanted]
+    if len(places) != 1:
+        raise ToolError(f"{path} has changed where that edit was made")
+    return places[0] + len(above)

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,7 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
+    @cached_property
     def login(self) -> str | None:
         """None for the token of a job or an app, which may not ask."""
         try:

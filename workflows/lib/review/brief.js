@@ -61,7 +61,7 @@ export async function briefOf(plan, room, overviewRoom) {
       const quote = finding.evidence.split("\n")[0].trim();
       const piece = pieces.find((piece) => piece.includes(quote)) ?? pieces[0];
       const extent = pieces.length > 1 ? ", in part" : "";
-      sections.push(`Under review is ${subjectOf(file)}${extent}${piece ? `:\n${quoted(piece)}` : "."}`);
+      sections.push(`Under review: ${subjectOf(file)}${extent}${piece ? `:\n${quoted(piece)}` : "."}`);
     }
     return sections.join("\n\n");
   }

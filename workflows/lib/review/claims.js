@@ -10,6 +10,8 @@ const ORDER =
   "For each real fault give a short explanation, its line number, the code of that line as evidence, " +
   "copied exactly, and the severity.";
 
+const SCALE = "critical: exploitable, or loses data; high: ordinary use breaks; medium: rare input does; low: the rest";
+
 function schemaFor(reviewer, more = {}) {
   const finding = shape({
     explanation: reviewer.text(250),
@@ -19,7 +21,8 @@ function schemaFor(reviewer, more = {}) {
   });
   if (!reviewer.small) {
     const file = { type: "string", description: "The file that holds the evidence" };
-    finding.properties = { file, ...more, ...finding.properties };
+    const severity = { enum: SEVERITIES, description: SCALE };
+    finding.properties = { file, ...more, ...finding.properties, severity };
   }
   return shape({ findings: reviewer.listOf(finding, 1) });
 }

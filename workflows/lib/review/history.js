@@ -4,6 +4,8 @@ import { locate, saysTheSame } from "../findings.js";
 import { rowsOf } from "./claims.js";
 import { firstOf, newId } from "./identity.js";
 
+const MOST_ANCHORS = 40;
+
 export class History {
   /** The last review's findings, by id. */
   earlier = new Map();
@@ -14,7 +16,7 @@ export class History {
     const history = new History();
     const memory = await reviewMemory({ base: brief.change?.base });
     Object.assign(history, { brief, reviewers, memory });
-    for (const finding of memory.last?.findings ?? []) history.earlier.set(finding.id, finding);
+    for (const finding of memory.last.findings) history.earlier.set(finding.id, finding);
     const dismissals = Object.entries(memory.dismissed).map(([id, entry]) => ({ id, ...entry }));
     const entries = [...dismissals, ...history.earlier.values()];
     const isGone = (file) =>
@@ -45,7 +47,7 @@ export class History {
       const isUnchanged = finding.basis === (await this.basisOf(finding));
       const rows = finding.is_removed ? null : await rowsOf(finding.file);
       const place = finding.is_removed ? {} : locate(finding.evidence, finding.line, rows ?? []);
-      const { proof, fix, ...claim } = finding;
+      const { proof, fix, earlier, ...claim } = finding;
       if (place) yield { claim: { ...claim, ...place }, proof, isUnchanged };
       else finding.linesAreGone = true;
     }
@@ -75,6 +77,7 @@ export class History {
       const named = {
         ...finding,
         id,
+        anchors: [...new Set([finding, ...duplicates].flatMap(({ anchors }) => anchors))].slice(0, MOST_ANCHORS),
         status: this.earlier.has(id) ? "open" : "new",
         also_by: [...new Set(reviewers)].filter((name) => name !== finding.reviewer),
         also_at: [...new Set(elsewhere.map(({ file, line }) => `${file}:${line}`))],
@@ -90,7 +93,9 @@ export class History {
     const left = [...this.earlier.values()].filter(({ id }) => !this.claimed.has(id) && !this.memory.dismissed[id]);
     const isFixed = (finding) => this.reviewers.has(finding.reviewer) && wasReviewed(finding);
     return {
-      fixed: left.filter(isFixed).map(({ proof, fix, linesAreGone, ...finding }) => ({ ...finding, status: "fixed" })),
+      fixed: left
+        .filter(isFixed)
+        .map(({ proof, fix, earlier, linesAreGone, ...finding }) => ({ ...finding, status: "fixed" })),
       not_rechecked: left.filter((finding) => !isFixed(finding)).map(({ linesAreGone, ...finding }) => finding),
     };
   }

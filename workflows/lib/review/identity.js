@@ -58,8 +58,8 @@ function sharesLines(known, finding) {
 }
 
 function mayBeOne(a, b) {
-  if (a.file === b.file) return Math.abs(a.line - b.line) <= NEAR_LINES || a.anchors[0] === b.anchors[0];
-  return a.cause === b.file || b.cause === a.file;
+  const isNear = a.file === b.file && Math.abs(a.line - b.line) <= NEAR_LINES;
+  return isNear || (a.cause === b.cause && (a.file !== a.cause || b.file !== b.cause));
 }
 
 /** Lists of findings that may be one fault, each with what is known about its lines. */
@@ -85,8 +85,9 @@ export function clustersOf(findings, known) {
 
 function askWhichAreOne(id, faults, verifier) {
   const listed = faults.map(({ members, known }, index) => {
-    const { file, line, explanation, evidence } = members[0] ?? known[0];
-    return `${index + 1}. ${file}${line ? `:${line}` : ""}: ${explanation}\n${quoted(evidence.slice(0, 500))}`;
+    const { file, line, cause, explanation, evidence } = members[0] ?? known[0];
+    const origin = cause && cause !== file ? ` (brought by the change to ${cause})` : "";
+    return `${index + 1}. ${file}${line ? `:${line}` : ""}${origin}: ${explanation}\n${quoted(evidence.slice(0, 500))}`;
   });
   const order =
     "Group these findings by their numbers. Findings belong together if they describe one fault, in other words or at " +

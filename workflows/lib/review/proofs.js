@@ -6,9 +6,13 @@ import { shape } from "../work.js";
 const KEPT_CHARACTERS = 4000;
 const SHORTEST_EXPECTATION = 5;
 const COULD_NOT_RUN = { 124: "ran out of time", 126: "could not be started", 127: "could not be started" };
+const COVERED = "the fix of another finding makes its test pass too";
 const TEST = shape({
   reproduced: { type: "boolean", description: "True if you ran your test and it fails because of this fault" },
-  command: { type: "string", description: "A shell command that runs only your test, from the project's root" },
+  command: {
+    type: "string",
+    description: "A shell command that runs only your test, from the project's root; empty if there is none",
+  },
   expect: { type: "string", description: "A few words of its output that only this fault causes, copied exactly" },
   summary: { type: "string", description: "What the test shows, or why there is none" },
 });
@@ -40,21 +44,25 @@ export class Prover {
   }
 
   /** Runs a test on the change and on the base. `reason` says what keeps it from being a proof. */
-  async trial(test, { command, expect }) {
+  async trial(id, test, { command, expect }) {
     const edits = await editsOf(test);
     const proof = { proved: false, command, expect, edits };
     const touched = edits.filter(({ kind }) => kind !== "added").map(({ path }) => path);
     if (touched.length) return { ...proof, reason: `the test changes existing files: ${touched.join(", ")}` };
     if (squeezed(expect).length < SHORTEST_EXPECTATION) return { ...proof, reason: "it names no output to expect" };
 
-    const run = await runOn(test, { command, version: this.version });
+    const run = await runOn(test, { command, name: `the test of ${id}, on the change`, version: this.version });
     Object.assign(proof, { exit_code: run.exitCode, output: endOf(run.output, expect) });
     if (run.ok) return { ...proof, reason: "the test passes" };
     if (COULD_NOT_RUN[run.exitCode]) return { ...proof, reason: `the test ${COULD_NOT_RUN[run.exitCode]}` };
     if (!shows(run, expect)) return { ...proof, reason: `the test fails, but does not print "${expect}"` };
     if (!this.brief.change) return { ...proof, proved: true };
 
-    const before = await runOn(test, { command, commit: this.brief.change.fork });
+    const before = await runOn(test, {
+      command,
+      name: `the test of ${id}, on the base`,
+      commit: this.brief.change.fork,
+    });
     Object.assign(proof, { base_exit_code: before.exitCode, base_output: endOf(before.output, expect) });
     if (shows(before, expect)) return { ...proof, reason: "the test fails in the same way on the base" };
     return { ...proof, proved: true };
@@ -63,7 +71,7 @@ export class Prover {
   /** The proof from an earlier review, if its test still fails as it did. That costs no model call. */
   async again(id, earlier) {
     const test = earlier?.proved && (await draftOf({ edits: earlier.edits }).catch(() => null));
-    const proof = test && (await this.trial(test, earlier));
+    const proof = test && (await this.trial(id, test, earlier));
     if (!proof?.proved) return null;
     this.tests.set(id, test);
     return proof;
@@ -104,7 +112,7 @@ export class Prover {
       return this.ask(this.prover, `prove ${finding.id}`, paragraphs(order, objection), TEST);
     };
     let test = await write();
-    let proof = test.value.reproduced && (await this.trial(test, test.value));
+    let proof = test.value.reproduced && (await this.trial(finding.id, test, test.value));
     if (proof && !proof.proved) {
       const tried = [
         proof.edits.map(({ patch }) => patch).join(""),
@@ -113,7 +121,7 @@ export class Prover {
       ];
       const shown = quoted(paragraphs(...tried).slice(-this.prover.room / 4));
       test = await write(`An earlier try was thrown away, because ${proof.reason}:\n${shown}`);
-      proof = test.value.reproduced && (await this.trial(test, test.value));
+      proof = test.value.reproduced && (await this.trial(finding.id, test, test.value));
     }
     if (!proof) return { proved: false, reason: test.value.summary };
     if (!proof.proved) return proof;
@@ -130,7 +138,8 @@ export class Prover {
     for (const { id, proof } of findings) {
       const altered = proof.edits.find(({ path, patch }) => patches.get(path) !== patch);
       if (altered) return { reason: `it changes the test ${altered.path}`, output: "" };
-      const { ok, output } = await runOn(drafts, { command: proof.command, version: this.version });
+      const name = `the test of ${id}, with a fix`;
+      const { ok, output } = await runOn(drafts, { command: proof.command, name, version: this.version });
       if (!ok) return { reason: `the test of ${id} (${proof.command}) still fails`, output };
     }
     for (const name of names) {
@@ -143,8 +152,11 @@ export class Prover {
   /** A draft that holds a finding's test and makes it pass: an earlier review's if that still does, else a new one. */
   async draftFix(finding, earlier) {
     const { proof } = finding;
-    const reused = earlier?.kept && earlier.edits.length;
-    const kept = reused && (await draftOf({ edits: [...proof.edits, ...earlier.edits] }).catch(() => null));
+    if (earlier?.is_covered) return { finding, fix: this.tests.get(finding.id), summary: COVERED };
+    const kept =
+      earlier?.kept &&
+      earlier.edits.length > 0 &&
+      (await draftOf({ edits: [...proof.edits, ...earlier.edits] }).catch(() => null));
     if (kept && !(await this.failureOf([kept], [finding]))) return { finding, fix: kept, summary: earlier.summary };
     const description = paragraphs(
       `Fix this fault, and nothing else:\n${claimOf(finding)}`,
@@ -211,11 +223,9 @@ export class Prover {
       }
       const tests = finding.proof.edits.map(({ path }) => path);
       const edits = kept.drafts.includes(fix) ? all.filter(({ path }) => !tests.includes(path)) : [];
-      finding.fix = {
-        kept: true,
-        summary: paragraphs(summary, kept.repair && `Then, with the others: ${kept.repair}`),
-        edits,
-      };
+      const is_covered = !(edits.length || kept.repair);
+      const reworked = kept.repair && `made together with the other fixes. ${kept.repair}`;
+      finding.fix = { kept: true, summary: reworked ?? (is_covered ? COVERED : summary), edits, is_covered };
     }
   }
 }

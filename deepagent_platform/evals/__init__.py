@@ -1,0 +1,1 @@
+"""`deepagent test`: cases, their recordings, and what is concluded from them."""
