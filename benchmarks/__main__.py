@@ -3,6 +3,7 @@
 import compileall
 import sys
 
+from benchmarks.bills import bills, large_table
 from benchmarks.commands import commands
 from benchmarks.dispatching import (
     concurrent_runs,
@@ -36,6 +37,8 @@ ALL = {
         editing,
         commands,
         replay,
+        bills,
+        large_table,
         workers,
         wide,
     )

@@ -1,4 +1,4 @@
-"""How well a model labels short texts through `classify-and-act`, on a sample of a labelled table."""
+"""How well a model labels a sample of a labelled table: through `classify-and-act`, or through `map` with `--pack`."""
 
 import argparse
 import csv
@@ -17,6 +17,7 @@ parser.add_argument("--model", default="auto")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--categories", type=int, default=6)
 parser.add_argument("--each", type=int, default=10, help="texts from each category")
+parser.add_argument("--pack", type=int, help="rows in one request")
 options = parser.parse_args()
 
 texts, chance = defaultdict(list), random.Random(options.seed)
@@ -29,11 +30,17 @@ chance.shuffle(sample)
 
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "texts.txt").write_text("".join(f"{' '.join(text.split())}\n" for text, _ in sample))
-    arguments = ["input=texts.txt", f"labels={','.join(labels)}", "act=false", "format=json"]
-    command = [DEEPAGENT, "workflow", "classify-and-act", "--model", options.model, "--workspace", folder]
-    measured = measure([*command, *(f"--arg={argument}" for argument in arguments)], REPOSITORY)
+    common = ["--model", options.model, "--workspace", folder]
+    if options.pack:
+        job = [f"{folder}/texts.txt", "What is the item about?", f"--column=topic={','.join(labels)}", "--no-reuse"]
+        measured = measure([DEEPAGENT, "map", *job, f"--pack={options.pack}", *common], REPOSITORY)
+        given = [row["topic"] for row in csv.DictReader(measured.out.splitlines())]
+    else:
+        arguments = ["input=texts.txt", f"labels={','.join(labels)}", "act=false", "format=json"]
+        command = [DEEPAGENT, "workflow", "classify-and-act", *common, *(f"--arg={each}" for each in arguments)]
+        measured = measure(command, REPOSITORY)
+        given = [result["label"] for result in json.loads(measured.out)["results"]]
 
-given = [result["label"] for result in json.loads(measured.out)["results"]]
 wrong = [(text, label, guess) for (text, label), guess in zip(sample, given, strict=True) if guess != label]
 for text, label, guess in wrong:
     print(f"{guess}, not {label}: {text}")

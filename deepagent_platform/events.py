@@ -37,6 +37,9 @@ class Totals(Struct):
     saved_tokens: int = 0
     saved_cost: float = 0.0
     estimated_cost: float = 0.0
+    prompt_cache_tokens: int = 0
+    """Read from the provider's prompt cache."""
+    prompt_cache_saving: float = 0.0
 
 
 def add_cost(total: float, more: float | None) -> float:
@@ -142,6 +145,8 @@ class Replied(Event):
     """The id of its message in a trace or a graph."""
     summary_of: str | None = None
     """The fingerprint of the piece of a long conversation that it summarizes."""
+    cache_saving: float = 0.0
+    """What the provider's prompt cache saved, less what writing to it cost."""
 
 
 class Summarized(Event):
@@ -354,6 +359,41 @@ class TaskFinished(Event):
     """A fingerprint of the nested instructions that it was told, if any."""
 
 
+class BatchPlanned(Event):
+    """These requests are about to be submitted. `tokens` and `cost` are the most that they can use."""
+
+    batch: str
+    model: str
+    account: str
+    requests: dict[str, str]
+    """The agent of each, by its id."""
+    caps: dict[str, int]
+    """The limits that we set on their replies."""
+    tokens: int = 0
+    cost: float = 0.0
+
+
+class BatchSubmitted(Event):
+    """The provider has the batch, under the id `remote`."""
+
+    batch: str
+    remote: str
+
+
+class BatchEnded(Event):
+    """What came of each request. A reply counts once its agent has taken it, as an event of its own."""
+
+    batch: str
+    replies: dict[str, Replied]
+    failures: dict[str, Failure]
+
+
+class BatchCleaned(Event):
+    """Its files at the provider were deleted."""
+
+    batch: str
+
+
 class Notice(Event):
     """Something that a person should know."""
 
@@ -400,6 +440,10 @@ AnyEvent = (
     | TaskRequeued
     | TaskStarted
     | TaskFinished
+    | BatchPlanned
+    | BatchSubmitted
+    | BatchEnded
+    | BatchCleaned
     | Notice
     | Waiting
     | TextStreamed

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests import strict
+from tests.batches import Batches
 
 _ids = itertools.count()
 _PROTOCOLS = {
@@ -33,7 +34,7 @@ class Reply:
     stop: str = "done"
     """done, truncated or refused; anything else goes out as the provider's own word."""
     usage: tuple | None = (100, 10, 0)
-    """Input, output and cached tokens."""
+    """Input, output and cached tokens, and perhaps those written to the cache."""
     thinks: bool = False
     fingerprint: str | None = None
 
@@ -100,7 +101,7 @@ class Request:
                 yield from (
                     ("tool", item["output"], [item["call_id"]])
                     if "call_id" in item
-                    else (item["role"], item["content"], [])
+                    else (item["role"], _text(item["content"]), [])
                     for item in items
                 )
 
@@ -113,12 +114,10 @@ class Request:
             if message["role"] == "assistant":
                 yield "assistant", _text(blocks), [block["id"] for block in blocks if block["type"] == "tool_use"]
             else:
-                yield from (
-                    ("tool", _text(block["content"]), [block["tool_use_id"]])
-                    if "tool_use_id" in block
-                    else ("user", block["text"], [])
-                    for block in blocks
-                )
+                results = [block for block in blocks if "tool_use_id" in block]
+                yield from (("tool", _text(block["content"]), [block["tool_use_id"]]) for block in results)
+                if len(results) < len(blocks):
+                    yield "user", _text(blocks), []
 
     def _gemini(self):
         if "systemInstruction" in self.body:
@@ -162,7 +161,7 @@ def _chat(reply, request):
         "prompt_tokens": reply.usage[0],
         "completion_tokens": reply.usage[1],
         "total_tokens": sum(reply.usage[:2]),
-        "prompt_tokens_details": {"cached_tokens": reply.usage[2]},
+        "prompt_tokens_details": dict(zip(("cached_tokens", "cache_write_tokens"), reply.usage[2:], strict=False)),
     }
     message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls}
     message |= {"reasoning_content": "sealed"} if reply.thinks else {}
@@ -204,14 +203,18 @@ def _responses(reply, request):
         {"type": "function_call", "call_id": id_, "name": name, "arguments": _json_text(args)}
         for id_, name, args in _calls(reply)
     ]
-    read, written, cached = reply.usage or (0, 0, 0)
+    read, written, cached, stored = (*(reply.usage or (0, 0, 0)), 0)[:4]
     body = {
         "status": "completed" if reply.stop in ("done", "refused") else "incomplete",
         "incomplete_details": None
         if reply.stop in ("done", "refused")
         else {"reason": reply.stop.replace("truncated", "max_output_tokens")},
         "output": output,
-        "usage": {"input_tokens": read, "output_tokens": written, "input_tokens_details": {"cached_tokens": cached}},
+        "usage": {
+            "input_tokens": read,
+            "output_tokens": written,
+            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": stored},
+        },
     }
     deltas = [{"type": "response.output_text.delta", "delta": piece} for piece in _halves(reply.text)]
     return body, [*deltas, {"type": f"response.{body['status']}", "response": body}]
@@ -229,8 +232,9 @@ def _anthropic(reply, request):
     stop = {"done": "tool_use" if reply.calls else "end_turn", "truncated": "max_tokens", "refused": "refusal"}.get(
         reply.stop, reply.stop
     )
-    read, written, cached = reply.usage or (0, 0, 0)
-    usage = {"input_tokens": read - cached, "output_tokens": written, "cache_read_input_tokens": cached}
+    read, written, cached, stored = (*(reply.usage or (0, 0, 0)), 0)[:4]
+    usage = {"input_tokens": read - cached - stored, "output_tokens": written, "cache_read_input_tokens": cached}
+    usage["cache_creation_input_tokens"] = stored
     body = {
         "id": f"r{next(_ids)}",
         "type": "message",
@@ -302,6 +306,7 @@ class Server:
         self.count = self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
         app = web.Application(client_max_size=2**28)
+        self.batches = Batches(self, app.router)
         app.router.add_post("/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
         self._loop.run_until_complete(self._runner.setup())
@@ -329,7 +334,11 @@ class Server:
         return [request for request in self.requests if request.is_lead]
 
     async def _handle(self, http):
-        request = Request(http.path, http.headers, await http.read())
+        return await self.respond(http.path, http.headers, await http.read())
+
+    async def respond(self, path, headers, raw, *, is_batched=False):
+        request = Request(path, headers, raw)
+        request.is_batched = is_batched
         if is_probe := request.prompt == "Reply with: ok":
             self.probes.append(request)
         else:

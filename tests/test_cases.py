@@ -151,7 +151,7 @@ def test_a_dataset_gives_accuracy_with_an_interval_and_its_commonest_confusions(
         ("expect: [{check: test}]", 'unknown check "test"'),
         ("expect: [{equals: a}]\n    files: {../x: y}", "inside the workspace"),
         ("expect: [{equals: a}]\n    workspace: /", "outside the project"),
-        ("expect: [{equals: a}]\n    dataset: none.csv", 'no file "none.csv"'),
+        ("expect: [{equals: a}]\n    dataset: none.csv", "no file evals/none.csv"),
         (
             "dataset: rows.csv\n    expect: [{equals: '{{ lable }}'}]",
             'undefined variable "lable"; did you mean "label"?',

@@ -12,7 +12,7 @@ from deepagent_platform.evals.recordings import to_yaml
 from deepagent_platform.evals.statistics import interval, sign_test
 from tests.project import REPOSITORY, lead, model_entry
 from tests.reviewers import commit
-from tests.scripted import after, call
+from tests.scripted import after, call, http_error
 from tests.test_cases import cases, results, statuses
 
 DID = {"expect": [{"contains": "did"}]}
@@ -86,6 +86,22 @@ def test_recordings_hold_nothing_of_the_machine_and_replay_with_no_key_tool_or_s
     paid = server.count
     project.cli("test", cwd=clone, env={"PATH": ""})
     assert server.count == paid
+
+
+def test_an_edited_tool_is_named_by_a_replay_and_called_again_by_a_comparison(project, server):
+    project.write("mine.py", "def stock() -> int:\n    'Counts.'\n    return 42\n")
+    project.configure(tools={"stock": {"python": "mine:stock"}}, agent={"tools": ["stock"]})
+    server.brain = lead(call("stock"))
+    cases(project, {"expect": [{"equals": 42}]})
+    project.cli("test", "--record")
+    project.git("init", "-qb", "main")
+    commit(project)
+    project.write("mine.py", "def stock() -> int:\n    'Counts.'\n    return 7\n")
+    assert '"stock" was edited' in project.cli("test").stderr
+    server.brain = lambda _: http_error(401)
+    assert "not compared, since 1 case gave no result" in project.cli("test", "--against", "main", code=3).stdout
+    server.brain = lead(call("stock"))
+    assert "a regression" in project.cli("test", "--against", "main", code=1).stdout
 
 
 def test_auto_replays_as_the_model_that_it_was_recorded_with(project, server):
@@ -175,7 +191,7 @@ def test_against_names_the_cases_that_an_edit_lost_and_won_and_pays_only_for_the
     project.cli("test", "--record", code=1)
     project.git("init", "-qb", "main")
     commit(project)
-    assert "no regression; no input changed" in project.cli("test", "--against", "main").stdout
+    assert "against main: no regression\n" in project.cli("test", "--against", "main").stdout
     prompt(project, "WORSE")
     project.write("subagents/new.yaml", "description: d")
     cases(project, DID | {"input": "always"}, file="b", subagent="new")
@@ -184,7 +200,8 @@ def test_against_names_the_cases_that_an_edit_lost_and_won_and_pays_only_for_the
         line in report
         for line in ("lost: evals/a.yaml:3: WORKER", "won: evals/a.yaml:10: WORSE", "not at main: evals/b")
     )
-    assert "a regression; 1 input better and 1 worse, which chance could explain" in report
+    assert "a regression, since 1 case went" in report
+    assert "1 better and 1 worse, which is too few" in report
     project.cli("test", "--record", code=1)
     assert server.count == 9
     project.cli("test", "--against", "main", code=1)

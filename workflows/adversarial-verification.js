@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, verify } from "./lib/work.js";
+import { Job, itemsOf, planned, role, verify, workFor } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -43,7 +43,9 @@ function section(title, claims) {
 }
 
 const room = Math.min(finder.room, verifier.room);
-const checked = (await job.eachPart(await itemsOf(args), room, findAndVerify)).flat();
+const items = await itemsOf(args);
+await planned(workFor(finder, items));
+const checked = (await job.eachPart(items, room, findAndVerify)).flat();
 const confirmed = checked.filter(({ votes }) => votes > args.votes / 2);
 const refuted = checked.filter(({ votes }) => votes <= args.votes / 2);
 const report = `${section("Confirmed", confirmed)}\n\n${section("Not confirmed", refuted)}`;

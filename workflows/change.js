@@ -1,5 +1,5 @@
 import { canMerge, check, checks, draft, editsOf, incomplete, merge, readItems } from "deepagent";
-import { Job, badInput, role, shape } from "./lib/work.js";
+import { Job, badInput, planned, role, shape, workFor } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -140,6 +140,7 @@ async function passing(drafts, plan) {
 phase("Find");
 const plan = await makePlan(await checkAtTheStart());
 const paths = [...new Set(plan.files.map((path) => path.replace(/^\.?\//, "")))];
+await planned(workFor(editor, [{ text: args.task }], paths.length));
 phase("Edit");
 const edits = await job.each(
   paths.map((id) => ({ id })),

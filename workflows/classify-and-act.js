@@ -1,4 +1,4 @@
-import { Job, badInput, itemsOf, role, shape, wholeOf } from "./lib/work.js";
+import { Job, badInput, itemsOf, planned, role, shape, wholeOf, workFor } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -29,6 +29,13 @@ for (const entry of entries) {
   specialists.set(label, args.act ? await role(subagent, "general-purpose", args.action) : classifier);
 }
 const labels = [...specialists.keys()];
+// A small model sorts best when the labels come last, as a list of plain words, and are called topics.
+const spaced = labels.map((label) => label.replaceAll("_", " "));
+const shown = classifier.small && new Set(spaced).size === labels.length ? spaced : labels;
+const asking = classifier.small
+  ? "What is the item about? Choose the closest of these topics:"
+  : "Which of these labels fits the item best?";
+const question = `${asking}\n${list(shown)}`;
 const room = Math.min(classifier.room, ...[...specialists.values()].map((agent) => agent.room));
 const job = new Job(classifier);
 
@@ -47,10 +54,9 @@ function preview(text) {
 async function classifyAndAct(item) {
   const whole = await wholeOf(item, room);
   const text = quoted(whole);
-  // A small model sorts better when it has read the labels before the item.
-  const question = `Labels: ${labels.join(", ")}\n\nItem:\n${text}\n\nWhich label fits the item?`;
   phase("Classify");
-  const { label } = await classifier.ask(item.id, question, shape({ label: { enum: labels } }));
+  const answer = await classifier.ask(item.id, `Item:\n${text}\n\n${question}`, shape({ label: { enum: shown } }));
+  const label = labels[shown.indexOf(answer.label)];
   if (!args.act) return { id: item.id, label, start: item.text && preview(whole) };
   phase("Act");
   const result = await specialists
@@ -59,7 +65,9 @@ async function classifyAndAct(item) {
   return { id: item.id, label, result };
 }
 
-const results = await job.each(await itemsOf(args), classifyAndAct);
+const items = await itemsOf(args);
+await planned(workFor(classifier, items, args.act ? 2 : 1));
+const results = await job.each(items, classifyAndAct);
 const sections = labels.map((label) => {
   const own = results.filter((result) => result.label === label);
   const lines = own.map(({ id, result, start }) => [id, result ?? start].filter(Boolean).map(inline).join(": "));

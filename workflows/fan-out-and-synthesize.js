@@ -1,4 +1,4 @@
-import { Job, itemsOf, role } from "./lib/work.js";
+import { Job, itemsOf, planned, role, workFor } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -20,6 +20,7 @@ What did you find in this item? Answer in at most three sentences.`;
 const job = new Job(worker);
 const items = await itemsOf(args);
 
+await planned(workFor(worker, items));
 phase("Fan out");
 const answers = await job.eachPart(items, worker.room, async ({ id, text }) => ({
   id,

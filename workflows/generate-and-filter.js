@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, score, wholeOf } from "./lib/work.js";
+import { Job, itemsOf, planned, role, score, wholeOf, workFor } from "./lib/work.js";
 import { inline, quoted, squeezed } from "./lib/text.js";
 
 export const meta = {
@@ -27,6 +27,7 @@ for (const item of inputs) {
   brief = `${item.id}:\n${quoted(text)}\n\n${brief}`;
 }
 
+await planned(workFor(generator, [{ text: brief }], args.count));
 phase("Generate");
 const attempts = Array.from({ length: args.count }, (_, index) => ({ id: `solution ${index + 1}` }));
 const written = await job.each(attempts, async ({ id }) => ({ id, text: await generator.ask(id, brief) }));

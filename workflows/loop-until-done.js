@@ -1,4 +1,4 @@
-import { Job, itemsOf, role } from "./lib/work.js";
+import { Job, itemsOf, planned, role, workFor } from "./lib/work.js";
 import { bytes, inline, list, quoted, squeezed } from "./lib/text.js";
 
 export const meta = {
@@ -51,7 +51,9 @@ async function search(part) {
   return { id: part.id, findings, rounds, foundMore };
 }
 
-const searches = await job.eachPart(await itemsOf(args), half, search);
+const items = await itemsOf(args);
+await planned(workFor(finder, items));
+const searches = await job.eachPart(items, half, search);
 const findings = searches.flatMap(({ id, findings }) => findings.map((finding) => ({ id, finding })));
 const capped = searches.filter(({ foundMore }) => foundMore).map(({ id }) => id);
 const rounds = searches.reduce((most, { rounds }) => Math.max(most, rounds), 0);

@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, shape, textOf } from "./lib/work.js";
+import { Job, itemsOf, planned, role, shape, textOf, workFor } from "./lib/work.js";
 import { lastBytes, quoted, ranges } from "./lib/text.js";
 
 export const meta = {
@@ -40,6 +40,7 @@ async function readItem(item) {
 }
 
 const items = await itemsOf({ input: args.input, as: "files" });
+await planned(workFor(worker, items));
 const read = (await job.each(items, readItem)).flat();
 const notes = read.filter(({ relevant }) => relevant).map(({ id, notes }) => `${id}: ${notes}`);
 const answer = (await job.merge(notes, summarizer, args.question)) || "Nothing that was read bears on the question.";

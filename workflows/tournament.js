@@ -1,4 +1,4 @@
-import { Job, itemsOf, role, score, shape, wholeOf } from "./lib/work.js";
+import { Job, itemsOf, planned, role, score, shape, wholeOf, workFor } from "./lib/work.js";
 import { inline, list, quoted } from "./lib/text.js";
 
 export const meta = {
@@ -49,6 +49,7 @@ function pairsOf(items) {
 }
 
 let standing = await itemsOf(args);
+await planned(workFor(judge, standing.slice(1), 2));
 let matches = [];
 // After a failed match the bracket stops: later rounds would be paid for, and then changed by a resume.
 for (let round = 1; standing.length > 1 && !job.missing.length; round++) {

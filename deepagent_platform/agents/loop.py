@@ -145,7 +145,7 @@ class Agent:
     async def _send(self, request: Request) -> Replied:
         if self.conversation.replies:
             await self.journal.commit(is_patient=False)
-        request.id = f"{self.journal.state.step_prefix(self.id)}-{self.conversation.replies}"
+        request.id = self.journal.state.request_id(self.id)
         return await self.models.ask(self.setup.registry, request, self.clock)
 
     async def _summarize(self, *, was_refused: bool = False) -> bool:

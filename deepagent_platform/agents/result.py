@@ -24,8 +24,10 @@ class WrongResult(Exception):
 
 
 class Result:
-    def __init__(self, schema: dict[str, Any]) -> None:
-        self._validator = result_schema.validator(schema)
+    def __init__(self, schema: dict[str, Any], accept: dict[str, Any] | None = None) -> None:
+        """The model is shown `schema`. If there is an `accept`, its answer is held only to that."""
+        result_schema.validator(schema)
+        self._validator = result_schema.validator(schema if accept is None else accept)
         self._is_text = schema.get("type") == "string"
         self._is_wrapped = not tool_schema.is_plain_object(schema)
         offered = schema
@@ -84,11 +86,11 @@ class Result:
         return value
 
 
-def result_for(schema: Any) -> Result:
+def result_for(schema: Any, accept: Any = None) -> Result:
     """Raises ValueError for an invalid schema."""
-    return _result_for(to_json(schema))
+    return _result_for(to_json([schema, accept]))
 
 
 @lru_cache(maxsize=256)
-def _result_for(schema: str) -> Result:
-    return Result(msgspec.json.decode(schema))
+def _result_for(schemas: str) -> Result:
+    return Result(*msgspec.json.decode(schemas))

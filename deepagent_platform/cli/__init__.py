@@ -7,12 +7,12 @@ import threading
 
 import click
 
-from deepagent_platform.cli import configuring, history, reviewing, running, serving, testing, tuning
+from deepagent_platform.cli import configuring, history, mapping, reviewing, running, serving, testing, tuning
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import DeepAgentError
 
 _COMMANDS = [
-    *(running.run, running.chat, running.workflow, running.resume),
+    *(running.run, running.chat, running.workflow, mapping.map_rows, running.resume),
     *(reviewing.review, reviewing.dismiss, testing.test),
     *(history.runs, history.show, history.apply),
     *(configuring.validate, configuring.render, configuring.schema, configuring.init, configuring.eject),

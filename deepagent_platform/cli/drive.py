@@ -81,6 +81,7 @@ async def opened(
         approver=approver,
         allow=flags.allow,
         cache=flags.cache,
+        batch=flags.batch,
         watch=flags.watch,
         checks=flags.checks,
         **options,
@@ -174,6 +175,10 @@ async def _present(flags: Flags, session: Session, outcome: Outcome) -> int:
         from deepagent_platform.cli.review_report import present
 
         return await present(session, prints=not flags.as_json)
+    if session.state.start.options["presentation"].get("map"):
+        from deepagent_platform.cli.map_report import present_table
+
+        return present_table(session, prints=not flags.as_json)
     if outcome.answer is not None and not flags.as_json:
         (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
     return 0
@@ -191,6 +196,8 @@ def drive(flags: Flags, team: Team, run: RunKind | RunInfo, action: Action, **op
                 stored_pull_request(session.state, session.registry.env)
             outcome = await perform(session, progress, action)
             code = await _present(flags, session, outcome)
+            if running := sum(not batch.has_ended for batch in session.state.batches.values()):
+                say(f"batches that go on at the provider: {running}; a resume collects them")
             closing_words(flags, outcome)
             if outcome.code == "check_failed":
                 return 1

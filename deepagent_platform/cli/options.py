@@ -34,6 +34,7 @@ class Flags:
     max_tokens: int | None = None
     max_cost: float | None = None
     cache: bool = False
+    batch: bool = False
     watch: bool = False
     allow: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
@@ -99,6 +100,7 @@ CHECK = click.option(
 RUN = [
     *CHAT,
     CHECK,
+    click.option("--batch", is_flag=True, help="Send tasks through the provider's batch API: half price, up to a day."),
     click.option("--watch", is_flag=True, help="Reload the config when its files change."),
     click.option("--json", "as_json", is_flag=True, help="Print the run's events as JSON lines instead of the answer."),
 ]

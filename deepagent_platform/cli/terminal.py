@@ -32,6 +32,11 @@ def answer_diff(diff: str) -> None:
         _write("\r\n".join(map(printable, diff.split("\r\n"))))
 
 
+def answer_data(text: str) -> None:
+    """A file or a pipe gets a table's cells as they are."""
+    _write(printable(text.removeprefix("\ufeff")) if stdout().isatty() else text)
+
+
 def answer_json(text: str) -> None:
     _write(_UNESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
 

@@ -11,7 +11,13 @@ from deepagent_platform.errors import UsageError
 
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
-@click.option("-k", "words", multiple=True, metavar="WORD", help="Run only cases with this in their name, or as a tag.")
+@click.option(
+    "-k",
+    "words",
+    multiple=True,
+    metavar="WORD",
+    help="Run only cases with this in their name, or as their tag or target.",
+)
 @click.option("--record", is_flag=True, help="Call the model for what is not recorded, and update the recordings.")
 @click.option("--live", is_flag=True, help="Call the model for everything.")
 @click.option("--repeat", type=click.IntRange(1, 1000), default=1, help="With --live, run each case this often.")

@@ -1,7 +1,7 @@
 """An immutable snapshot of the whole config. A reload makes a new one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,12 @@ class Definition:
     """Whether it gets the project's. With None, it gets only those that a task brings."""
     given_instructions: str | None = None
     """Those that its task brings, in place of the project's."""
+
+    @cached_property
+    def without_tools(self) -> "Definition":
+        return replace(
+            self, tools=(), todos=False, check=None, instructions=None if self.instructions else self.instructions
+        )
 
     @cached_property
     def digest(self) -> str:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +28,10 @@ HOST_EXPORTS = (
     "reviewSoFar",
     "conventions",
     "fingerprints",
+    "rowsToMap",
+    "keepRows",
+    "mappedRows",
+    "writeTable",
     "estimate",
     "incomplete",
     "checks",
@@ -79,6 +83,8 @@ class Meta(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     description: str
     args: dict[str, Argument] = {}
     needs_checks: bool = msgspec.field(default=False, name="needsChecks")
+    lead_args: list[str] | None = msgspec.field(default=None, name="leadArgs")
+    """The optional arguments that the lead is told of; by default all."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,15 @@ class Workflow:
 
     @property
     def signature(self) -> str:
-        names = [name if argument.required else f"{name}?" for name, argument in self.meta.args.items()]
+        return self._signature(self.meta.args)
+
+    @property
+    def lead_signature(self) -> str:
+        return self._signature(self.meta.args if self.meta.lead_args is None else self.meta.lead_args)
+
+    def _signature(self, optional: Container[str]) -> str:
+        arguments = self.meta.args.items()
+        names = [name if each.required else f"{name}?" for name, each in arguments if each.required or name in optional]
         return f"{self.name}({', '.join(names)})"
 
     def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:

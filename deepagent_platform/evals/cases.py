@@ -59,7 +59,12 @@ class LoadedCase:
         return f"{self.place}: {self.spec.name}"
 
     def answers_to(self, word: str) -> bool:
-        return word.lower() in self.spec.name.lower() or word in self.spec.tags
+        return word.lower() in self.spec.name.lower() or word in (
+            *self.spec.tags,
+            self.subagent,
+            self.workflow,
+            self.place.path.stem,
+        )
 
 
 def slug_of(name: str) -> str:
@@ -187,7 +192,10 @@ class _Reader:
             self._report((*at, "input"), f'"input" should be the arguments of {workflow.signature}, as "name: value"')
         elif workflow:
             with self._reporting(*at, "input"):
-                workflow.bind(spec.input if isinstance(spec.input, dict) else {})
+                bound = workflow.bind(spec.input if isinstance(spec.input, dict) else {})
+                for name in bound.get("reviewers", ()) if workflow.name == "review" else ():
+                    if name not in self._registry.subagents:
+                        raise ValueError(f'unknown subagent "{name}"{suggest(str(name), self._registry.subagents)}')
         for key, files in (("files", spec.files), ("before", spec.before or {})):
             for path in files:
                 parts = posixpath.normpath(path).split("/")
@@ -197,6 +205,10 @@ class _Reader:
                     )
         for index, expectation in enumerate(spec.expect):
             self._check_expectation(expectation, (*at, "expect", index))
+            known = [*map(posixpath.normpath, (*spec.files, *(spec.before or ())))]
+            file = expectation.finding and posixpath.normpath(expectation.finding.file)
+            if file and known and not spec.workspace and file not in known:
+                self._report((*at, "expect", index, "finding"), f'the case has no file "{file}"{suggest(file, known)}')
 
     def _check_expectation(self, expected: Expectation, at: KeyPath) -> None:
         registry = self._registry

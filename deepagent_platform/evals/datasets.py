@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from deepagent_platform.config.faults import shown
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools.items import read_items
@@ -14,7 +15,7 @@ from deepagent_platform.workspace.view import Workspace
 def read_rows(path: Path, registry: Registry) -> list[tuple[str, dict[str, Any]]]:
     """Each with the number of its line. What is no object is a row with the one column `text`. Raises ToolError."""
     if not path.is_file():
-        raise ToolError(f'no file "{path.name}" beside this one')
+        raise ToolError(f"no file {shown(path)}; a dataset's path starts at its case file")
     path = path.resolve()
     root = registry.root.resolve() if path.is_relative_to(registry.root.resolve()) else path.parent
     items = read_items(Workspace(root, lambda: registry), path.relative_to(root).as_posix(), "auto")["items"]

@@ -43,7 +43,7 @@ class Observed:
     totals: Totals
     called: set[str]
     read: Callable[[str], str]
-    judge: Callable[[str, Any], Awaitable[Verdict]]
+    judge: Callable[[Expectation, Any], Awaitable[Verdict]]
     check: Callable[[str], Awaitable[Verdict]]
 
 
@@ -182,7 +182,7 @@ async def _verdict(kind: str, expectation: Expectation, seen: Observed, all_: tu
         value = seen.read(expectation.file) if expectation.file else _pick(seen.answer, expectation.at)
     except ToolError as error:
         return False, str(error)
-    return await seen.judge(wanted, value) if kind == "judge" else _of_the_value(kind, wanted, value)
+    return await seen.judge(expectation, value) if kind == "judge" else _of_the_value(kind, wanted, value)
 
 
 async def assess(expectations: tuple[Expectation, ...], seen: Observed) -> Assessment:

@@ -37,13 +37,14 @@ def _marked(text: str) -> list[str]:
 
 def _details(case: CaseSummary, command: str) -> list[str]:
     lines = [f"  expected {each.expected}, came {each.came}: {count(each.times, 'time')}" for each in case.confusions]
-    failures = [] if case.status == "passed" else case.failures
+    failures = [failure for failure in case.failures if failure.status == case.status]
     # All rows lack their recordings, or a result, for the same reason.
     shown = failures[: SHOWN_FAILURES if case.status == "failed" else 1]
     for failure in shown:
         for problem in failure.problems:
+            row, expected = f"{failure.row}: " if failure.row else "", one_line(problem.expected, 500)
             lines.append(
-                f"  {failure.row + ': ' if failure.row else ''}expected {one_line(problem.expected, 500)}; came:"
+                f"  {row}needs {expected}" if failure.status == "not_recorded" else f"  {row}expected {expected}; came:"
             )
             lines += _marked(problem.came)
         if failure.is_our_upgrade:
@@ -67,7 +68,8 @@ def _tally(variant: VariantSummary) -> list[str]:
     if scores := variant.findings:
         precision = f"precision {_percent(scores.precision)} ({scores.right:,} of {scores.reported:,} reported)"
         recall = f"recall {_percent(scores.recall)} ({scores.found:,} of {scores.expected:,} expected)"
-        lines.append(f"findings: {precision}, {recall}")
+        partly = ", of the cases that ran" if statuses["error"] or statuses["not_recorded"] else ""
+        lines.append(f"findings{partly}: {precision}, {recall}")
     if flickering := [case.name for case in variant.cases if case.flickers]:
         lines.append(f"flickers: {one_line(', '.join(flickering), 2000)}")
     return lines
@@ -75,7 +77,16 @@ def _tally(variant: VariantSummary) -> list[str]:
 
 def _side_by_side(variants: list[VariantSummary]) -> str:
     has_findings = any(variant.findings for variant in variants)
-    rows = [["", "cases passed", "pass rate", *(["precision", "recall"] if has_findings else []), "cost", "time each"]]
+    rows = [
+        [
+            "",
+            "cases passed",
+            "pass rate, with rows",
+            *(["precision", "recall"] if has_findings else []),
+            "cost",
+            "time each",
+        ]
+    ]
     for variant in variants:
         scores = [_percent(getattr(variant.findings, key, None)) for key in ("precision", "recall") if has_findings]
         seconds = "replayed" if variant.seconds is None else f"{variant.seconds:.2f} s"
@@ -87,13 +98,17 @@ def _side_by_side(variants: list[VariantSummary]) -> str:
 def _compared(comparison: Comparison) -> list[str]:
     groups = {"won": comparison.won, "lost": comparison.lost, f"not at {comparison.ref}": comparison.new}
     lines = [f"{word}: {one_line(title, 300)}" for word, titles in groups.items() for title in titles]
-    chance = "beyond chance" if comparison.is_beyond_chance else "which chance could explain"
-    split = "no input changed"
-    if comparison.better or comparison.worse:
-        split = f"{count(comparison.better, 'input')} better and {comparison.worse:,} worse"
-        split += f", {chance} (sign test, p = {comparison.p:.2g})"
     verdict = "a regression" if comparison.is_regression else "no regression"
-    return [*lines, f"against {comparison.ref}: {verdict}; {split}"]
+    if comparison.lost:
+        verdict += f", since {count(len(comparison.lost), 'case')} went from passing to failing"
+    if comparison.not_compared and not comparison.is_regression:
+        verdict = f"not compared, since {count(len(comparison.not_compared), 'case')} gave no result"
+    lines.append(f"against {comparison.ref}: {verdict}")
+    if comparison.better or comparison.worse:
+        chance = "beyond chance" if comparison.is_beyond_chance else "too few to rule out chance"
+        split = f"{comparison.better:,} better and {comparison.worse:,} worse"
+        lines.append(f"single results: {split}, which is {chance} (sign test, p = {comparison.p:.2g})")
+    return lines
 
 
 def _conclusion(summary: Summary) -> list[str]:

@@ -11,7 +11,7 @@ from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.sources import MAX_FILE_BYTES
 from deepagent_platform.errors import ToolError, UsageError
 from deepagent_platform.evals.cases import FOLDER, slug_of
-from deepagent_platform.evals.recordings import to_yaml
+from deepagent_platform.evals.recordings import readable, to_yaml
 from deepagent_platform.review.parts import old_text
 from deepagent_platform.store.database import Store
 from deepagent_platform.store.state import RunState
@@ -39,7 +39,12 @@ def write_case(registry: Registry, name: str) -> tuple[Path, list[str]]:
     case["name"] = one_line(case["name"], 60)
     notes: list[str] = []
     case |= _workspace_of(own, state, workspace, notes)
-    case["expect"] = [*_expectations(answer), *_limits(own)]
+    if answer is None:
+        notes.append('that gave no answer, so say under "expect" what a right one holds')
+    called = {call.name for event in own if isinstance(event, ev.Replied) for call in event.calls}
+    calls = [{"called": name} for name in registry.custom_tools if name in called]
+    case["input"] = readable(case["input"])
+    case["expect"] = [] if answer is None else [*_expectations(answer), *calls, *_limits(own)]
     path = (
         registry.root
         / FOLDER
@@ -151,8 +156,6 @@ def _labels_in(value: Any, at: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _expectations(answer: Any) -> list[dict[str, Any]]:
-    if answer is None:
-        return [{"judge": "It does what was asked. (That run gave no answer: say here what a right one holds.)"}]
     findings = answer.get("findings") if isinstance(answer, dict) else None
     if isinstance(findings, list) and all(
         isinstance(each, dict) and {"file", "line"} <= each.keys() for each in findings

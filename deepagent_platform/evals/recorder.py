@@ -16,7 +16,7 @@ import msgspec
 
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import DeepAgentError, RunStopped, ToolError
-from deepagent_platform.evals.recordings import Library, RecordedModel, Recording, Setup, Step
+from deepagent_platform.evals.recordings import Library, RecordedModel, Recording, Setup, Step, readable
 from deepagent_platform.events import LEAD, Entry, Event, Notice, Replied, Said, ToolCall, Usage
 from deepagent_platform.models.budget import Budget
 from deepagent_platform.models.interface import ModelHealth, Models, Scope, TooLong
@@ -84,6 +84,7 @@ class Take:
             self.recording,
             models=dict(sorted(self.recording.models.items())),
             tools=dict(sorted(self.recording.tools.items())),
+            tool_code=dict(sorted(self.recording.tool_code.items())),
             agents=dict(sorted(self.setups.items())),
             steps=steps,
         )
@@ -103,6 +104,14 @@ def _model_key(name: str, registry: Registry) -> str:
         if entry is None
         else f"{name} {digest([entry.model, entry.params, entry.small, entry.context_tokens])[:8]}"
     )
+
+
+def tool_code(name: str, registry: Registry) -> str:
+    """Empty unless it is a Python tool whose module lies beside the config."""
+    source = registry.config.tools.get(name)
+    module = ((source and source.python) or "").partition(":")[0].replace(".", "/")
+    files = [registry.root / f"{module}.py", registry.root / module / "__init__.py"] if module else []
+    return next((digest(file.read_text("utf-8", "replace"))[:12] for file in files if file.is_file()), "")
 
 
 class Recorder:
@@ -241,7 +250,7 @@ class RecordedModels(Models):
         recorder.take.setups[name] = setup
         replied = [index for index, message in enumerate(messages) if "assistant" in message]
         key = digest([content, recorder.occurrence(request.agent, content)])
-        step = Step(key, name, messages[replied[-1] + 1 if replied else 0 :], {})
+        step = Step(key, name, [*map(readable, messages[replied[-1] + 1 if replied else 0 :])], {})
         paid: list[Replied] = []
 
         async def pay() -> Answer:
@@ -269,13 +278,17 @@ def _answer_of(reply: Replied) -> Answer:
         "stop": "" if reply.stop == "done" else reply.stop,
         "cause": reply.cause,
     }
-    used = {"tokens": [reply.usage.input, reply.usage.output], "cost": reply.cost and round(reply.cost, 9)}
+    used = {
+        "input_tokens": reply.usage.input,
+        "output_tokens": reply.usage.output,
+        "cost": reply.cost and round(reply.cost, 9),
+    }
     return {key: value for key, value in said.items() if value} | used
 
 
 def _reply_of(answer: Answer, agent: str, label: str) -> Replied:
     calls = [ToolCall("", call["name"], call["args"], call.get("error")) for call in answer.get("calls", ())]
-    usage, stop = Usage(*answer.get("tokens", ())), answer.get("stop", "done")
+    usage, stop = Usage(answer.get("input_tokens", 0), answer.get("output_tokens", 0)), answer.get("stop", "done")
     return Replied(
         agent, label, answer.get("text", ""), calls, usage, answer.get("cost"), stop, cause=answer.get("cause", "")
     )
@@ -297,17 +310,33 @@ class RecordedTools(OwnTools):
         else:
             specs = recorder.recorded(lambda recording: recording.tools.get(name), f'the tool "{name}"')
         recorder.take.recording.tools[name] = specs
+        code = self._code_version(name, registry)
         return [
             Tool(
                 **spec,
-                run=partial(self._call, spec["name"], real.get(spec["name"])),
+                run=partial(self._call, spec["name"], code, real.get(spec["name"])),
                 effect="external",
                 gates=real[spec["name"]].gates if real else (),
             )
             for spec in specs
         ]
 
-    async def _call(self, name: str, real: Tool | None, args: Args, caller: Caller) -> Any:
+    def _code_version(self, name: str, registry: Registry) -> str:
+        """A tool whose file was edited is called again wherever that may be paid for. A replay only says so."""
+        recorder, now = self.recorder, tool_code(name, registry)
+        source, version = recorder.source, now
+        if not source.pays:
+            version = recorder.recorded(lambda each: each.tool_code.get(name, "") if name in each.tools else None, name)
+            if now and now != version and name not in source.health.introduced:
+                source.health.introduced.add(name)
+                source.tell(
+                    Notice(f'the tool "{name}" was edited since it was recorded; --record calls it again', "warning")
+                )
+        if version:
+            recorder.take.recording.tool_code[name] = version
+        return version
+
+    async def _call(self, name: str, code: str, real: Tool | None, args: Args, caller: Caller) -> Any:
         recorder = self.recorder
 
         async def pay() -> Answer:
@@ -318,7 +347,7 @@ class RecordedTools(OwnTools):
                 return {"error": recorder.scrubbed(str(error))}
 
         task = recorder.state.tasks.get(caller.agent)
-        content = [name, args, caller.is_script, task.content if task else recorder.state.lead.prompt]
+        content = [name, code, args, caller.is_script, task.content if task else recorder.state.lead.prompt]
         key = digest([content, recorder.occurrence(caller.agent, content)])
         answer = await recorder.answer(caller.agent, Step(key, name, [args], {}), pay, f"this call of {name}")
         if "error" in answer:

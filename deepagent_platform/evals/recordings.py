@@ -1,6 +1,7 @@
 """Recordings on the disk: one YAML file for each sample and model, whose steps are found by their content."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -53,6 +54,8 @@ class Recording(msgspec.Struct, omit_defaults=True):
     """And of what we wrote."""
     models: dict[str, RecordedModel] = {}
     tools: dict[str, list[dict[str, Any]]] = {}
+    tool_code: dict[str, str] = {}
+    """A fingerprint of each Python tool's file."""
     agents: dict[str, Setup] = {}
     steps: list[Step] = []
 
@@ -76,6 +79,13 @@ _Dumper.add_representer(str, _text)
 def to_yaml(data: Any) -> str:
     """With texts of several lines as blocks, which read and diff as they are."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+
+
+def readable(value: Any) -> Any:
+    """YAML writes no block for a text with a space at the end of a line."""
+    if isinstance(value, dict):
+        return {key: readable(item) for key, item in value.items()}
+    return re.sub(r"(?m)[ \t]+$", "", value) if isinstance(value, str) else value
 
 
 def _read(path: Path) -> Recording | None:

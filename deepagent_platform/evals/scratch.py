@@ -99,6 +99,9 @@ class MemoryStore(Store):
     def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:
         return []
 
+    def mentioning(self, text: str, kind: type[E]) -> list[E]:
+        return []
+
     def index_results(self) -> None:
         return
 

@@ -63,8 +63,8 @@ class VariantSummary(msgspec.Struct):
     name: str
     passed: int
     """How many cases did."""
-    pass_rate: float
-    """Over all rows and repeats."""
+    pass_rate: float | None
+    """Over all cases, rows and repeats that have a result."""
     cost: float | None
     """Of one pass over the cases, whether it was paid now or recorded. A judge's grading is not in it."""
     seconds: float | None
@@ -79,8 +79,10 @@ class Comparison(msgspec.Struct):
     lost: list[str]
     new: list[str]
     """Cases whose subagent or workflow the ref does not have."""
+    not_compared: list[str]
+    """Cases that have no result on one side."""
     better: int
-    """How many inputs, each a case or a row, pass more often now."""
+    """How many results, one for each case, row and repeat, went from failing to passing."""
     worse: int
     p: float
     is_beyond_chance: bool
@@ -107,12 +109,12 @@ def _mean_seconds(results: list[Result]) -> float | None:
     return round(fmean(seconds), 3) if seconds else None
 
 
-def _rates(results: list[Result]) -> dict[Sample, float]:
+def _outcomes(results: list[Result]) -> dict[Sample, list[bool]]:
     outcomes: dict[Sample, list[bool]] = defaultdict(list)
     for result in results:
         if result.status in ("passed", "failed"):
             outcomes[result.sample].append(result.status == "passed")
-    return {sample: fmean(own) for sample, own in outcomes.items()}
+    return outcomes
 
 
 def status_of(case: LoadedCase, results: list[Result], repeat: int) -> Status:
@@ -126,10 +128,14 @@ def status_of(case: LoadedCase, results: list[Result], repeat: int) -> Status:
 
 
 def failures_of(case: LoadedCase, results: list[Result]) -> list[Result]:
-    """What kept it from a verdict comes first, and then the order is that of its rows."""
+    """What kept it from a verdict comes first, then each row once, and then the repeats."""
     order = {sample: index for index, sample in enumerate(case.samples)}
-    failed = [result for result in results if result.status != "passed"]
-    return sorted(failed, key=lambda result: (result.status == "failed", order[result.sample]))
+    seen: Counter[Sample] = Counter()
+    ranked = []
+    for result in (result for result in results if result.status != "passed"):
+        seen[result.sample] += 1
+        ranked.append(((result.status == "failed", seen[result.sample], order[result.sample]), result))
+    return [result for _, result in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def worth_storing(results: Results, repeat: int) -> Iterator[Result]:
@@ -142,7 +148,8 @@ def worth_storing(results: Results, repeat: int) -> Iterator[Result]:
 def _case(case: LoadedCase, results: list[Result], repeat: int) -> CaseSummary:
     passed, failures = sum(result.status == "passed" for result in results), failures_of(case, results)
     confusions = Counter(result.assessment.confusion for result in failures if result.assessment.confusion)
-    rates, cost = _rates(results), _sum_of_costs([result.cost for result in results])
+    rates = {sample: fmean(own) for sample, own in _outcomes(results).items()}
+    cost = _sum_of_costs([result.cost for result in results])
     return CaseSummary(
         name=case.spec.name,
         file=shown(case.place.path),
@@ -181,10 +188,11 @@ def _finding_scores(results: list[Result]) -> FindingScores | None:
 def _variant(name: str, by_case: dict[LoadedCase, list[Result]], repeat: int) -> VariantSummary:
     cases = [_case(case, own, repeat) for case, own in by_case.items()]
     results = [result for own in by_case.values() for result in own]
+    verdicts = [verdict for own in _outcomes(results).values() for verdict in own]
     return VariantSummary(
         name=name,
         passed=sum(case.status == "passed" for case in cases),
-        pass_rate=sum(case.passed for case in cases) / max(1, len(results)),
+        pass_rate=fmean(verdicts) if verdicts else None,
         cost=_sum_of_costs([case.cost for case in cases]),
         seconds=_mean_seconds(results),
         findings=_finding_scores(results),
@@ -198,15 +206,16 @@ def _comparison(ref: str, results: Results, repeat: int) -> Comparison:
     better = worse = 0
     for case in old:
         changes[status_of(case, old[case], repeat), status_of(case, now[case], repeat)].append(case.title)
-        before, after = _rates(old[case]), _rates(now[case])
-        better += sum(after[sample] > before[sample] for sample in before.keys() & after.keys())
-        worse += sum(after[sample] < before[sample] for sample in before.keys() & after.keys())
+        before, after = _outcomes(old[case]), _outcomes(now[case])
+        pairs = [pair for sample in before for pair in zip(before[sample], after[sample], strict=False)]
+        better, worse = better + pairs.count((False, True)), worse + pairs.count((True, False))
     p, lost = sign_test(better, worse), changes["passed", "failed"]
     return Comparison(
         ref=ref,
         won=changes["failed", "passed"],
         lost=lost,
         new=[case.title for case in now if case not in old],
+        not_compared=[title for statuses, titles in changes.items() if "error" in statuses for title in titles],
         better=better,
         worse=worse,
         p=p,

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from deepagent_platform.agents.instructions import instruction
+from deepagent_platform.config.case_schema import Expectation
 from deepagent_platform.config.loader import GENERAL_PURPOSE
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.result_schema import closed
 from deepagent_platform.config.schema import LEAD_TOOLS, WORKSPACE_TOOLS
-from deepagent_platform.errors import DeepAgentError, ToolError
+from deepagent_platform.errors import DeepAgentError, ToolError, UsageError
 from deepagent_platform.evals import staleness
 from deepagent_platform.evals.cases import LoadedCase, Sample
 from deepagent_platform.evals.expecting import Assessment, Observed, Problem, Verdict, assess, count_findings
@@ -30,8 +31,10 @@ from deepagent_platform.store.journal import Journal
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.commands import files_of, run_check
 from deepagent_platform.util.text import as_text, cut_middle, one_line
+from deepagent_platform.workspace.diff import unified_diff
 
 Status = Literal["passed", "failed", "not_recorded", "error"]
+_JUDGED_BYTES = 15_000
 _TEXT = {"type": "string"}
 _FINDING = closed(
     file=_TEXT, line={"type": "integer"}, explanation=_TEXT, severity={"enum": ["low", "medium", "high", "critical"]}
@@ -100,7 +103,9 @@ class Trial:
             assessment = await self._assessed()
             status = "failed" if assessment.problems else "passed"
         except DeepAgentError as error:
-            status = "not_recorded" if isinstance(error, Damaged) else "error"
+            status = (
+                "not_recorded" if isinstance(error, Damaged) else "failed" if isinstance(error, UsageError) else "error"
+            )
             assessment = Assessment([Problem("a result", str(error))])
         result = Result(self.sample, status, assessment, agents=staleness.agents_in(take.setups))
         if take.misses:
@@ -110,7 +115,8 @@ class Trial:
         if self._outcome:
             result.cost = None if self._outcome.totals.unpriced_tokens else self._outcome.totals.cost
         result.seconds = time.perf_counter() - began if take.has_paid else None
-        result.events = [] if result.status == "passed" else self._events
+        has_nothing_to_show = result.status == "passed" or (take.misses and not take.steps and not take.own)
+        result.events = [] if has_nothing_to_show else self._events
         return result
 
     def _open_recording(self) -> None:
@@ -125,8 +131,9 @@ class Trial:
         others = (
             each for path, each in self.source.library.everything().items() if path.is_relative_to(self.case.recordings)
         )
-        difference = staleness.nearest_difference(miss, self.take, others)
-        lines = [f"it differs from the nearest recorded one (-) so:\n{difference}" if difference else "none"]
+        is_new_row = bool(self.sample.row and not own)
+        difference = "" if is_new_row else staleness.nearest_difference(miss, self.take, others)
+        lines = [f"it differs from the nearest recorded one (-) so:\n{difference}"] if difference else []
         if own:
             is_same_input = own.inputs == self.inputs_version(staleness.agents_in(own.agents))
             is_upgraded = own.built_in != staleness.built_in_version()
@@ -154,7 +161,7 @@ class Trial:
                     outcome.totals,
                     _called(await session.journal.history()),
                     read=lambda path: session.run.workspace.read(path, None),
-                    judge=lambda rubric, value: self._judge(rubric, value, workspace),
+                    judge=lambda expected, value: self._judge(expected, value, session.run),
                     check=lambda name: self._check(name, session.run),
                 )
                 return await assess(spec.expect, seen)
@@ -193,13 +200,21 @@ class Trial:
             await journal.close()
             events += writer.store.log
 
-    async def _judge(self, rubric: str, value: Any, workspace: str) -> Verdict:
-        registry = self.judging.registry
+    async def _judge(self, expected: Expectation, value: Any, run: Run) -> Verdict:
+        registry, spec, answer = self.judging.registry, self.sample.spec, as_text(value, 2)
         judge = "judge" if "judge" in registry.subagents else GENERAL_PURPOSE
-        asked, answer = cut_middle(as_text(self.sample.spec.input), 20_000), as_text(value, 2)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", asked + answer))])
-        description = instruction("judge", asked=asked, answer=answer, rubric=rubric, fence=fence)
-        async with self._session(self.judging, workspace, []) as session:
+        changes = {**run.journal.state.files.on_disk, **run.journal.state.virtual_files}
+        background = {
+            "An agent was given this": "\n\n".join(filter(None, [spec.context, as_text(spec.input)])),
+            "Its files were": "\n".join(f"=== {path}\n{text}" for path, text in spec.files.items()),
+            "It changed them so": "".join(unified_diff(path, change) for path, change in sorted(changes.items())),
+        }
+        sections = {heading: cut_middle(text.rstrip(), _JUDGED_BYTES) for heading, text in background.items()}
+        sections[f"It left {expected.file} as" if expected.file else "It answered"] = answer or "(nothing)"
+        fence = "`" * max([3, *(len(marks) + 1 for marks in re.findall("`+", "\n".join(sections.values())))])
+        subject = "that file" if expected.file else "its answer, with its changes," if changes else "its answer"
+        description = instruction("judge", sections=sections, subject=subject, rubric=expected.judge, fence=fence)
+        async with self._session(self.judging, run.workspace.root, []) as session:
             outcome = await session.task(TaskRequest(description, judge, _GRADE))
         if outcome.status != "done":
             raise _NoVerdict(f"the judge gave no verdict: {outcome.reason}")

@@ -12,6 +12,7 @@ from deepagent_platform.config.loader import Loader
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.watch import Watcher
 from deepagent_platform.evals.cases import RECORDINGS, LoadedCase
+from deepagent_platform.evals.recorder import tool_code
 from deepagent_platform.evals.scratch import Fixture
 from deepagent_platform.evals.staleness import inputs_version
 from deepagent_platform.evals.testing import Results
@@ -40,7 +41,13 @@ class Versions:
 def _version(case: LoadedCase, agents: set[str], registry: Registry) -> str:
     fixture = Fixture(case.folder, registry)
     inputs = [inputs_version(case, each, fixture.version(each.spec), agents, registry) for each in case.samples]
-    return digest([inputs, [sample.spec.model_dump() for sample in case.samples], case.subagent, case.workflow])
+    tools = [tool_code(name, registry) for name in registry.config.tools] if _has_own_tools(agents, registry) else []
+    return digest([inputs, tools, [sample.spec.model_dump() for sample in case.samples], case.subagent, case.workflow])
+
+
+def _has_own_tools(agents: set[str], registry: Registry) -> bool:
+    used = [registry.subagents.get(name, registry.lead) for name in agents]
+    return any(not registry.is_built_in(tool) for agent in used for tool in agent.tools)
 
 
 def watched_paths(cases: Iterable[LoadedCase]) -> set[Path]:

@@ -104,6 +104,9 @@ class Attempts:
     async def _with_or_without_reasoning(self, request: Request) -> Replied | ProviderError:
         """A provider may refuse its own earlier reasoning, as after a change of key. The run then goes on without."""
         outcome = await self._within_budget(request)
+        if isinstance(outcome, ProviderError) and outcome.kind == "rejected" and "prompt_cache" in outcome.message:
+            self._connection.provider.takes_cache_marks = False  # a gateway that does not know those fields
+            outcome = await self._within_budget(request)
         if isinstance(outcome, Replied) or outcome.kind != "rejected" or not _NAMES_REASONING.search(outcome.message):
             return outcome
         entries = [replace(entry, native=None) if isinstance(entry, Replied) else entry for entry in request.entries]

@@ -87,6 +87,22 @@ class Budget:
         limits = self._limits()
         return Amount(limits.max_tokens, limits.max_cost) - self.spent
 
+    @property
+    def room(self) -> Amount:
+        return self.left - self._reserved
+
+    def set_aside(self, amount: Amount) -> None:
+        """For a batch, which is not lost with this process."""
+        self._holders += 1
+        self._reserved += amount
+
+    def release(self, amount: Amount, billed: Amount) -> None:
+        self._holders -= 1
+        self._reserved -= amount
+        self.spent += billed
+        self.on_change(self.spent + self._at_risk)
+        self._admit()
+
     def exhausted(self, next_input: Amount = _NOTHING) -> LimitReached | None:
         """The limit that is used up, or that the input of the next request would pass."""
         limits, spent = self._limits(), self.spent
@@ -118,16 +134,12 @@ class Budget:
             raise
 
     def settle(self, reservation: Reservation) -> None:
-        self._holders -= 1
-        self._reserved -= reservation.amount
         self._at_risk -= reservation.at_risk
-        self.spent += reservation.billed
         foreseen = reservation.quote.most(reservation.cap)
         if not reservation.billed.fits(foreseen):
             label = reservation.quote.terms.label
             self._overruns[label] = (reservation.billed - foreseen).at_least(self._overruns.get(label, _NOTHING))
-        self.on_change(self.spent + self._at_risk)
-        self._admit()
+        self.release(reservation.amount, reservation.billed)
 
     def note_sent(self, reservation: Reservation) -> None:
         self._at_risk += reservation.at_risk

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.config.providers import usual_key
@@ -46,6 +47,10 @@ class ModelEntry:
     @property
     def name(self) -> str:
         return self.config.model.partition(":")[2]
+
+    @cached_property
+    def batch_rates(self) -> prices.Rates | None:
+        return prices.rates_of(self.price, prices.IN_A_BATCH) if self.price else None
 
     def cost(self, usage: Usage, billing: prices.Billing) -> float | None:
         """`billing` is from the reply. Where that does not name a tier, the one that was asked for holds."""

@@ -2,20 +2,22 @@
 
 import asyncio
 import re
+import time
 from typing import Any
 
 from msgspec.structs import replace
 
-from deepagent_platform.events import Notice, Replied, TextStreamed, Usage
+from deepagent_platform.events import Notice, Replied, TextStreamed, Usage, add_cost
 from deepagent_platform.models.catalog import ModelEntry
 from deepagent_platform.models.failures import ProviderError
 from deepagent_platform.models.interface import Scope
+from deepagent_platform.models.prices import IN_A_BATCH, Billing
 from deepagent_platform.models.providers import connect
-from deepagent_platform.models.providers.base import Provider
+from deepagent_platform.models.providers.base import Completion, Provider
 from deepagent_platform.models.providers.history import History
 from deepagent_platform.models.providers.ollama import dropped_input
 from deepagent_platform.models.replies import to_reply
-from deepagent_platform.models.request import Request, fixed_bytes
+from deepagent_platform.models.request import Request, fixed_bytes, shared_context
 from deepagent_platform.models.thoughts import WithoutThoughts
 from deepagent_platform.models.throttle import Throttle
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN, size_of
@@ -68,11 +70,22 @@ class ModelConnection:
         """Give up this event loop's provider, for the caller to close."""
         return self._providers.pop(asyncio.get_running_loop(), None)
 
+    @property
+    def provider(self) -> Provider:
+        return self._providers[asyncio.get_running_loop()]
+
+    def outgoing(self, request: Request) -> Request:
+        """In the form that the provider takes."""
+        return replace(
+            request,
+            entries=self._history.entries(request),
+            must_call=request.must_call and bool(request.tools) and self.model.profile.can_be_forced,
+            context_characters=len(shared_context(request)),
+        )
+
     async def send(self, request: Request, cap: int | None, scope: Scope) -> tuple[Replied, ProviderError | None]:
         """The reply, and the reason why it is of no use, if there is one."""
-        provider = self._providers[asyncio.get_running_loop()]
-        must_call = request.must_call and bool(request.tools) and self.model.profile.can_be_forced
-        sent = replace(request, entries=self._history.entries(request), must_call=must_call)
+        provider, sent = self.provider, self.outgoing(request)
 
         async def show(text: str) -> None:
             scope.emit(TextStreamed(text))
@@ -91,5 +104,21 @@ class ModelConnection:
             # A server that reports no usage must not slip past the budgets.
             fixed = fixed_bytes(request.system, request.tools) // BYTES_PER_TOKEN
             reply.usage = Usage(fixed + sum(map(size_of, request.entries)), reply.usage.output or size_of(reply))
-        reply.cost = self.model.cost(reply.usage, completion.billing)
-        return reply, problem
+        return self._priced(reply, completion.billing), problem
+
+    def reply_from_batch(self, completion: Completion, agent: str) -> Replied:
+        reply = to_reply(completion, agent, self.label)
+        reply.native = completion.native
+        return self._priced(reply, completion.billing | IN_A_BATCH)
+
+    def bound_to(self, reply: Replied, request: Request) -> Replied:
+        """A reply from a batch, once the request that it answers is at hand."""
+        return replace(reply, native=self._history.stamp(reply.native, request), at=time.time())
+
+    def _priced(self, reply: Replied, billing: Billing) -> Replied:
+        usage = reply.usage
+        reply.cost = self.model.cost(usage, billing)
+        if reply.cost is not None and (usage.cache_read or usage.cache_write):
+            uncached = self.model.cost(Usage(usage.input, usage.output), billing)
+            reply.cache_saving = add_cost(-reply.cost, uncached)
+        return reply

@@ -38,7 +38,7 @@ class Gateway(Models):
                 await provider.aclose()
 
     def entry(self, name: str, registry: Registry) -> ModelEntry:
-        return self._connection(name, registry).model
+        return self.connection(name, registry).model
 
     async def profile(self, name: str, scope: Scope) -> Profile:
         model = self._introduced(name, scope).model
@@ -75,14 +75,14 @@ class Gateway(Models):
 
     def _introduced(self, name: str, scope: Scope) -> ModelConnection:
         """A model's connection. The first time that a run asks for it, the person hears what they should know."""
-        connection = self._connection(name, scope.registry)
+        connection = self.connection(name, scope.registry)
         if connection.key not in scope.health.introduced:
             scope.health.introduced.add(connection.key)
             for notice in _notices(name, connection.model, scope.registry):
                 scope.emit(notice)
         return connection
 
-    def _connection(self, name: str, registry: Registry) -> ModelConnection:
+    def connection(self, name: str, registry: Registry) -> ModelConnection:
         if (known := self._by_name.get(name)) and known[0] is registry:
             return known[1]
         if chat := self._given.get(name):

@@ -18,7 +18,8 @@ HOW_TO_PRICE = (
 )
 _CACHE_WRITE_PREMIUM = 1.25
 # The keys of a request or a reply that choose between a model's prices.
-_PRICE_KEYS = ("service_tier", "speed")
+_PRICE_KEYS = ("service_tier", "speed", "processing")
+IN_A_BATCH = {"processing": "batch", "service_tier": None}
 # LangChain's names that the list knows otherwise, or would take for another provider's.
 _LISTED_AS = {
     "anthropic_bedrock": "aws",
@@ -72,10 +73,11 @@ def own_price(price: Price) -> Pricer:
     read = price.input if price.cached_input is None else price.cached_input
     written = price.input * _CACHE_WRITE_PREMIUM if price.cache_write is None else price.cache_write
 
-    def cost(used: Usage, _: Billing) -> float:
+    def cost(used: Usage, billing: Billing) -> float:
         plain = max(0, used.input - used.cache_read - used.cache_write)
         tokens_in = plain * price.input + used.cache_read * read + used.cache_write * written
-        return (tokens_in + used.output * price.output) / 1e6
+        share = 0.5 if billing.get("processing") == "batch" else 1
+        return (tokens_in + used.output * price.output) * share / 1e6
 
     return cost
 

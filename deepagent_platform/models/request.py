@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from deepagent_platform.events import Entry
+from deepagent_platform.events import LEAD, Entry, Replied, Said
 from deepagent_platform.util.text import to_json
 
 
@@ -25,6 +25,21 @@ class Request(msgspec.Struct):
     """Attempts that have already failed, on another worker."""
     seconds: float | None = None
     """The time for one attempt, in place of this process's `limits.request_seconds`."""
+    cache_key: str = ""
+    """Set where other requests have the same tools, system prompt and context, which are then marked for the cache."""
+    context_characters: int = 0
+    """How much of the first message is that context, once the entries are in the form in which they go out."""
+
+
+def shared_context(request: Request) -> str:
+    first = request.entries[0] if request.entries else None
+    return first.text if isinstance(first, Said) and first.kind == "context" and first.text.strip() else ""
+
+
+def caches_conversation(request: Request) -> bool:
+    """Writing to the cache costs a quarter more, which a task that ends by its second reply never earns back."""
+    replies = sum(isinstance(entry, Replied) for entry in request.entries)
+    return replies >= (1 if request.agent == LEAD else 2)
 
 
 def fixed_bytes(system: str, tools: list[dict[str, Any]]) -> int:

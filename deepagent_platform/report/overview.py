@@ -146,6 +146,10 @@ def summary(totals: ev.Totals) -> str:
     )
     if totals.estimated_cost:
         line += f" ({money(totals.estimated_cost)} of it estimated, for requests that were cut off)"
+    if totals.prompt_cache_tokens:
+        line += f"; the prompt cache gave {count(totals.prompt_cache_tokens, 'token')}"
+        if totals.prompt_cache_saving > 0:
+            line += f", which saved {money(totals.prompt_cache_saving)}"
     if totals.cached:
         line += f"; {totals.cached:,} cached, which saved {count(totals.saved_tokens, 'token')}"
         if totals.saved_cost:

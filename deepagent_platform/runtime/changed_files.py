@@ -107,7 +107,9 @@ def _entries(read: Read, output: Any) -> set[tuple[str, str]]:
             return {(line, "") for line in lines}
         return {(match[1], line) for line in lines if (match := _MATCH.match(line))}
     if read.tool == "readItems":
-        return {(item.get("path") or item["id"].rpartition(":")[0], digest(item)) for item in output["items"]}
+        return {
+            (item.get("path") or item["id"].rpartition(":")[0], digest(item.get("text"))) for item in output["items"]
+        }
     if read.tool == "reviewFiles":
         listed = [file for key in ("files", "removed", "skipped", "unreadable") for file in output.get(key, ())]
         return {(file.get("path") or file["file"], to_json(file)) for file in listed}

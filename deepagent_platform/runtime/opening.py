@@ -13,6 +13,7 @@ from deepagent_platform.config.registry import Registry, changes
 from deepagent_platform.errors import StoreError, UsageError
 from deepagent_platform.events import LEAD, Notice, Replied, RunStarted, Usage
 from deepagent_platform.interpreter.process import Process
+from deepagent_platform.models.interface import Scope
 from deepagent_platform.models.providers.connect import import_sdk
 from deepagent_platform.models.quote import Amount
 from deepagent_platform.runtime.applying import require_checks
@@ -96,6 +97,7 @@ def _start_event(config: LiveConfig, opening: Opening) -> RunStarted:
         "settings": {key: value for key, value in overrides.settings.items() if key not in _MAY_HOLD_SECRETS},
         "vars": overrides.vars,
         "cache": opening.options.get("cache", False),
+        "batch": opening.options.get("batch", False),
         "checks": list(opening.options.get("checks", ())),
         "presentation": opening.presentation,
     }
@@ -141,6 +143,10 @@ async def _prepare(run: Run, runtime: Runtime, *, needs_prices: bool) -> None:
     was_advised = state.last_stop and "--max-cost" in state.last_stop.resume_flags.split()
     if needs_prices and not was_advised:
         await require_prices(run, has_lead=has_lead)
+    if run.batches and has_lead:
+        # A workflow finds this out at its first task, but the lead has been paid by then.
+        for model in {agent.model for agent in registry.subagents.values()}:
+            await run.batches.lane(model, Scope(registry, run.budget, run.health, run.journal.emit))
     if registry.config.workspace.write:
         run.dispatcher.landing.recover()
     if checks := state.start.options.get("checks"):

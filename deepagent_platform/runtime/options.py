@@ -18,6 +18,8 @@ class RunOptions(TypedDict, total=False):
     """Tools under `approve` that need not ask in this run."""
     cache: bool
     """Answer tasks from earlier runs where nothing that they read has changed."""
+    batch: bool
+    """Send tasks' requests through the provider's batch API, at half the price and in up to a day."""
     watch: bool
     """Start from the config as it is on disk, and reload it when its files change."""
     stream_text: bool

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from deepagent_platform.agents.builder import AgentBuilder
 from deepagent_platform.agents.capabilities.base import Capability
@@ -12,6 +13,7 @@ from deepagent_platform.errors import require
 from deepagent_platform.interpreter.process import Process
 from deepagent_platform.models.budget import Budget
 from deepagent_platform.models.interface import ModelHealth
+from deepagent_platform.models.prefixes import SharedPrefixes
 from deepagent_platform.models.quote import Amount
 from deepagent_platform.runtime.options import RunOptions
 from deepagent_platform.runtime.shared import Runtime
@@ -24,6 +26,7 @@ from deepagent_platform.tasks.cache import TaskCache
 from deepagent_platform.tasks.delegation import Delegation
 from deepagent_platform.tasks.dispatch import Dispatcher
 from deepagent_platform.tasks.landing import Landing
+from deepagent_platform.tasks.seats import Seats
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Tool
 from deepagent_platform.tools.calls import ToolCalls
@@ -32,6 +35,11 @@ from deepagent_platform.tools.files import FileTools
 from deepagent_platform.tools.toolbox import Toolbox
 from deepagent_platform.util.timing import StopSignal
 from deepagent_platform.workspace.view import Workspace
+
+if TYPE_CHECKING:
+    from deepagent_platform.models.batches.queue import BatchQueue
+
+_ALL_AT_ONCE = 50_000
 
 
 class Run:
@@ -61,13 +69,20 @@ class Run:
         self.lead_builder = AgentBuilder(
             journal=journal,
             workspace=self.workspace,
-            models=ModelClient(runtime.wrap_models(runtime.local.gateway), self.budget, self.health, journal.emit),
+            models=ModelClient(
+                runtime.wrap_models(SharedPrefixes(runtime.local.gateway)), self.budget, self.health, journal.emit
+            ),
             toolbox=Toolbox(
                 file_tools | {"execute": self.commands.execute}, runtime.wrap_tools(runtime.local.tools), journal.emit
             ),
             calls=self.calls,
         )
+        concurrency = registry().config.limits.concurrency
+        seats = Seats(concurrency, runtime.task_slots, self.stop)
         self.task_builder = self._on_workers(runtime) if registry().temporal() else self.lead_builder
+        self.batches: BatchQueue | None = None
+        if start.options.get("batch"):
+            self._use_batches(runtime, seats, may_send_twice=options.get("retry_failed", False))
         self.dispatcher = Dispatcher(
             journal=journal,
             registry=registry,
@@ -76,7 +91,8 @@ class Run:
             stop=self.stop,
             cache=TaskCache(journal, self.calls, uses_earlier_runs=start.options.get("cache", False)),
             landing=Landing(journal, self.workspace, self.commands),
-            team_slots=runtime.task_slots,
+            seats=seats,
+            concurrency=_ALL_AT_ONCE if self.batches else concurrency,
             retry_failed=options.get("retry_failed", False),
         )
         self.script_api = ScriptApi(journal, registry, self.workspace, self.lead_builder.toolbox, self.dispatcher)
@@ -101,9 +117,18 @@ class Run:
         local = self.lead_builder
         return replace(
             local,
-            models=replace(local.models, models=runtime.wrap_models(workers)),
+            models=replace(local.models, models=runtime.wrap_models(SharedPrefixes(workers))),
             toolbox=replace(local.toolbox, own_tools=workers),
         )
+
+    def _use_batches(self, runtime: Runtime, seats: Seats, *, may_send_twice: bool) -> None:
+        from deepagent_platform.models.batches.queue import BatchQueue, billed_in
+
+        self.batches = BatchQueue(runtime.local.gateway, self.journal, seats.vacated, may_send_twice=may_send_twice)
+        self._to_close.callback(self.batches.close)
+        self.budget.spent += billed_in([batch.outcomes for batch in self.journal.state.batches.values()])
+        models = replace(self.task_builder.models, models=runtime.wrap_models(self.batches))
+        self.task_builder = replace(self.task_builder, models=models)
 
     async def lead_setup(self) -> AgentSetup:
         registry = self.registry()

@@ -11,6 +11,7 @@ from deepagent_platform.config.schema import READ_TOOLS
 from deepagent_platform.errors import LimitReached, ToolError, UsageError
 from deepagent_platform.events import Notice, ScriptStarted, add_cost
 from deepagent_platform.scripts.drafts import Drafts
+from deepagent_platform.scripts.mapping import Mapping
 from deepagent_platform.scripts.reviewing import Reviewing
 from deepagent_platform.store.conversation import BYTES_PER_TOKEN
 from deepagent_platform.store.journal import Journal
@@ -22,11 +23,21 @@ from deepagent_platform.tools.toolbox import Toolbox
 from deepagent_platform.util.text import camel_case, digest, some, suggest
 from deepagent_platform.workspace.view import Workspace
 
+_BOOLEAN = {"type": "boolean"}
 _INTEGER = {"type": "integer"}
-_FORMS = {"enum": ["auto", "files", "lines", "csv", "jsonl", "json"]}
+_FORMS = {"enum": ["auto", "files", "lines", "csv", "xlsx", "jsonl", "json"]}
 _WORK = {
     "type": "array",
-    "items": parameters("subagent", "tasks", "bytes", subagent=TEXT, tasks=_INTEGER, bytes=_INTEGER),
+    "items": parameters(
+        "subagent",
+        "tasks",
+        "bytes",
+        subagent=TEXT,
+        tasks=_INTEGER,
+        bytes=_INTEGER,
+        answerBytes=_INTEGER,
+        tools=_BOOLEAN,
+    ),
 }
 _ANSWER_TOKENS = 300
 READING_HELPERS = ("readItems", "reviewFiles", "reviewParts")
@@ -63,9 +74,9 @@ class ScriptApi:
         helpers = {
             "subagents": (self._subagents, parameters()),
             "loadWorkflow": (self._load_workflow, parameters("name", name=TEXT, args={"type": "object"})),
-            "room": (self._room, parameters("subagent", subagent=TEXT)),
+            "room": (self._room, parameters("subagent", subagent=TEXT, tools=_BOOLEAN)),
             "readItems": (self._read_items, parameters("source", source=TEXT, **{"as": _FORMS})),
-            "estimate": (self._estimate, parameters("work", work=_WORK, enforce={"type": "boolean"})),
+            "estimate": (self._estimate, parameters("work", work=_WORK, enforce=_BOOLEAN)),
             "incomplete": (self._incomplete, parameters("reason", reason=TEXT)),
         }
         self._helpers = {
@@ -81,6 +92,7 @@ class ScriptApi:
             for name, (run, schema) in helpers.items()
         }
         self._helpers |= Drafts(self.dispatcher.landing).helpers() | Reviewing(self.journal, self.workspace).helpers()
+        self._helpers |= Mapping(self.journal, self.workspace, self.dispatcher.cache).helpers()
 
     def _granted(self, script: ScriptStarted) -> list[str]:
         """The lead's tools. A person's own workflow can always read."""
@@ -104,7 +116,9 @@ class ScriptApi:
     def helper(self, name: str, script: ScriptStarted) -> Tool:
         if name not in self._helpers or not script.may_delegate:
             raise ToolError(f'no helper "{name}"')
-        if name in READING_HELPERS and "read_file" not in self._granted(script):
+        if name == "writeTable" and not script.by_person and "write_file" not in self._granted(script):
+            raise ToolError("the lead has no write_file tool, so its workflows cannot write a table")
+        if name in (*READING_HELPERS, "rowsToMap") and "read_file" not in self._granted(script):
             raise ToolError("the lead has no read_file tool, so its workflows cannot read files")
         if name == "loadWorkflow" and not (script.by_person or script.workflow):
             return replace(self._helpers[name], gates=("run_workflow",))
@@ -116,8 +130,11 @@ class ScriptApi:
             raise ToolError(f'unknown subagent "{name}"{suggest(name, subagents)}')
         return subagents[name]
 
-    async def _setup(self, subagent: str) -> AgentSetup:
-        return await self.dispatcher.setup(self.registry(), self._definition(subagent))
+    async def _setup(self, args: Args) -> AgentSetup:
+        definition = self._definition(args["subagent"])
+        return await self.dispatcher.setup(
+            self.registry(), definition if args.get("tools", True) else definition.without_tools
+        )
 
     async def _subagents(self, _: Args, __: Caller) -> list[dict[str, Any]]:
         registry = self.registry()
@@ -145,11 +162,12 @@ class ScriptApi:
         return {"modules": workflow.modules, "args": bound}
 
     async def _room(self, args: Args, _: Caller) -> dict[str, Any]:
-        setup = await self._setup(args["subagent"])
+        setup = await self._setup(args)
         return {
             "bytes": setup.max_input_bytes,
             "small": setup.profile.needs_guidance,
             "concurrency": self.dispatcher.concurrency,
+            "setup": setup.digest,
             "version": digest([setup.definition.digest, setup.profile.identity]),
         }
 
@@ -157,6 +175,9 @@ class ScriptApi:
         found = await self.workspace.threads.run(
             items.read_items, self.workspace, args["source"], args.get("as", "auto")
         )
+        notes = found.pop("notes")
+        for note in notes if caller.agent else ():
+            self.journal.emit(Notice(note))
         for reason in ("denied", "unreadable"):
             paths = [path for path, why in found["reasons"].items() if why == reason]
             if paths and caller.agent:
@@ -168,11 +189,11 @@ class ScriptApi:
         tasks = tokens = 0
         cost, is_priced = 0.0, True
         for work in args["work"]:
-            setup = await self._setup(work["subagent"])
+            setup = await self._setup(work)
             if setup.profile.is_last_resort and args.get("enforce") and is_review(self.journal.state, caller.agent):
                 raise no_code.refusal("reviewing code")
             read = (work["bytes"] + work["tasks"] * setup.fixed_bytes) // BYTES_PER_TOKEN
-            written = work["tasks"] * _ANSWER_TOKENS
+            written = work.get("answerBytes", 0) // BYTES_PER_TOKEN or work["tasks"] * _ANSWER_TOKENS
             tasks, tokens = tasks + work["tasks"], tokens + read + written
             if rates := setup.profile.terms.rates:
                 cost = add_cost(cost, read * rates.input + written * rates.output)

@@ -11,8 +11,7 @@ from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Failure, ScriptFinished, ScriptLogged, ScriptRewound, ScriptStepped, ToolFinished
 from deepagent_platform.interpreter.client import Call, Crashed, Ending, Interpreter, Report
 from deepagent_platform.scripts.api import ScriptApi, is_review, script_arguments
-from deepagent_platform.store.state import Script, Task
-from deepagent_platform.tasks.dispatch import TEMPORARY
+from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.base import Caller
 from deepagent_platform.tools.calls import ToolCalls
@@ -90,7 +89,8 @@ class ScriptRunner:
             raise self._error
         ending = self._ending or Ending(error=_NEVER)
         tasks = [self._script.tasks[key] for key in self._task_keys if key in self._script.tasks]
-        failed = [task.id for task in tasks if task.status == "failed" and not self._is_excused(task)]
+        needed = [task for task in tasks if not (task.replaced or task.key in self._optional)]
+        failed = [task.id for task in needed if task.status == "failed"]
         return ScriptFinished(self._script.id, ending.output, ending.error, len(tasks), failed, self._missing)
 
     async def _outdated_tasks(self) -> set[str]:
@@ -153,11 +153,6 @@ class ScriptRunner:
                 args[key] = self._shared_texts.setdefault(number, text)
         return args
 
-    def _is_excused(self, task: Task) -> bool:
-        """Whether a failed task leaves its script's result whole. A temporary failure is left for a resume."""
-        assert task.result and task.result.error
-        return task.replaced or (task.key in self._optional and task.result.error.code not in TEMPORARY)
-
     def _note_if_misdirected(self, request: TaskRequest) -> None:
         """Such a task succeeds, with an answer in words, so nothing else would show that no edit was made."""
         if _ASKS_FOR_AN_EDIT.match(request.description):
@@ -192,7 +187,7 @@ class ScriptRunner:
         if key in self._outdated:
             return False
         if task := self._script.tasks.get(key):
-            is_made_up_for = task.replaced and not self._was_partial
+            is_made_up_for = key in self._optional or (task.replaced and not self._was_partial)
             return task.result is not None and (is_made_up_for or not self._dispatcher.worth_retrying(task))
         result = self._conversation.results.get(key)
         if result is None or result.name == "loadWorkflow":

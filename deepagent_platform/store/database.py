@@ -180,6 +180,16 @@ class Store:
             for row in rows:
                 yield from (event for event in reversed(_whole(database, *row)) if isinstance(event, kind))
 
+    def mentioning(self, text: str, kind: type[E]) -> list[E]:
+        """Events of one kind, of any run and the oldest first, from the rows that hold a text."""
+        if not self.path.exists():
+            return []
+        with self._open() as database:
+            rows = database.execute(
+                "SELECT checksum, events FROM log WHERE instr(events, ?) ORDER BY id", (text.encode(),)
+            )
+            return [event for row in rows for event in _checked(*row) if isinstance(event, kind)]
+
     def last_start(self, run: int) -> RunStarted:
         for start in self.latest_first(run, RunStarted):
             return start

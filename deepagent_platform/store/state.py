@@ -56,6 +56,16 @@ class Script:
         return self.start.script
 
 
+@dataclass(slots=True)
+class Batch:
+    plan: ev.BatchPlanned
+    remote: str | None = None
+    has_ended: bool = False
+    is_cleaned: bool = False
+    outcomes: dict[str, ev.Replied | ev.Failure] = field(default_factory=dict)
+    """Those that no agent has taken yet, by request."""
+
+
 class RunState:
     start: ev.RunStarted
 
@@ -83,6 +93,9 @@ class RunState:
         """The same for each agent and path."""
         self.versions_read: dict[str, dict[str, str]] = defaultdict(dict)
         """For each agent, the version of each file that it last saw. Scripts count as the lead, who writes them."""
+        self.batches: dict[str, Batch] = {}
+        self.batched: dict[str, str] = {}
+        """The batch of each request whose outcome its agent has not taken."""
         self.input: str | None = None
         self.base_roster: dict[str, str] | None = None
         self.told_roster: dict[str, str] = {}
@@ -111,6 +124,10 @@ class RunState:
             ev.TaskRequeued: self._task_requeued,
             ev.TaskStarted: self._task_started,
             ev.TaskFinished: self._task_finished,
+            ev.BatchPlanned: self._batch_planned,
+            ev.BatchSubmitted: lambda event: setattr(self.batches[event.batch], "remote", event.remote),
+            ev.BatchEnded: self._batch_ended,
+            ev.BatchCleaned: lambda event: setattr(self.batches[event.batch], "is_cleaned", True),
         }
         for event in events:
             self.apply(event)
@@ -134,6 +151,10 @@ class RunState:
         """The start of the ids of an agent's steps. A task that starts over must not find those of its first start."""
         task = self.tasks.get(agent)
         return f"{agent}.{task.restarts}" if task and task.restarts else agent
+
+    def request_id(self, agent: str) -> str:
+        """Of the request that an agent makes next. It is the same after a resume."""
+        return f"{self.step_prefix(agent)}-{self.conversations[agent].replies}"
 
     @property
     def turn_workflow(self) -> Script | None:
@@ -171,7 +192,11 @@ class RunState:
             self.turn_scripts, self.finish, self.last_stop = [], None, None
 
     def _replied(self, event: ev.Replied) -> None:
+        if self.batched:
+            self._take_from_batch(event.agent)
         self.conversations[event.agent].replied(event)
+        self.totals.prompt_cache_tokens += event.usage.cache_read
+        self.totals.prompt_cache_saving = ev.add_cost(self.totals.prompt_cache_saving, event.cache_saving)
         tokens = event.usage.input + event.usage.output
         self.totals.tokens += tokens
         self.totals.cost = ev.add_cost(self.totals.cost, event.cost)
@@ -179,6 +204,18 @@ class RunState:
             self.totals.unpriced_tokens += tokens
         if event.estimated:
             self.totals.estimated_cost = ev.add_cost(self.totals.estimated_cost, event.cost)
+
+    def _batch_planned(self, event: ev.BatchPlanned) -> None:
+        self.batches[event.batch] = Batch(event)
+        self.batched |= dict.fromkeys(event.requests, event.batch)
+
+    def _batch_ended(self, event: ev.BatchEnded) -> None:
+        batch = self.batches[event.batch]
+        batch.has_ended, batch.outcomes = True, {**event.replies, **event.failures}
+
+    def _take_from_batch(self, agent: str) -> None:
+        if batch := self.batched.pop(request := self.request_id(agent), None):
+            self.batches[batch].outcomes.pop(request, None)
 
     def _summarized(self, event: ev.Summarized) -> None:
         self.conversations[event.agent].summarized(event)
@@ -269,6 +306,8 @@ class RunState:
     def _task_finished(self, event: ev.TaskFinished) -> None:
         task = self.tasks[event.task]
         task.result = event
+        if self.batched:
+            self._take_from_batch(task.id)
         self._move(task, "failed" if event.error else "cached" if event.source else "done")
         if event.error is None:
             self.conversations.pop(task.id, None)

@@ -3,16 +3,20 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from deepagent_platform.agents.setup import AgentSetup
-from deepagent_platform.events import TaskFinished
+from deepagent_platform.events import Read, TaskFinished, ToolFinished
 from deepagent_platform.store.database import Store
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import Script, Task
 from deepagent_platform.tools.calls import ToolCalls
 from deepagent_platform.util.text import digest
+
+KEEP_ROWS = "keepRows"
 
 
 class TaskCache:
@@ -48,6 +52,19 @@ class TaskCache:
             if has_same_rules and await self._calls.still_hold(result.reads):
                 return replace(result, task=task.id, fingerprint=fingerprint, source=source, at=time.time())
         return None
+
+    async def kept_rows(self, job: str) -> dict[str, Any]:
+        """What earlier runs' tasks gave for the rows of this `map` job, where all that they read still holds."""
+        rows: dict[str, Any] = {}
+        holds: dict[str, bool] = {}
+        for event in await self._journal.writer.submit(lambda store: store.mentioning(job, ToolFinished)):
+            if event.name == KEEP_ROWS and event.ok and event.output.get("job") == job:
+                reads = msgspec.convert(event.output["reads"], list[Read])
+                if (key := digest(reads)) not in holds:
+                    holds[key] = await self._calls.still_hold(reads)
+                if holds[key]:
+                    rows |= event.output["rows"]
+        return rows
 
 
 def fingerprint_of_instructions(texts: Sequence[str]) -> str:

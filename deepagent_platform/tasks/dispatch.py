@@ -14,13 +14,13 @@ from deepagent_platform.store.state import Script, Task
 from deepagent_platform.tasks.cache import TaskCache, fingerprint_of_instructions
 from deepagent_platform.tasks.landing import Landing
 from deepagent_platform.tasks.request import TaskRequest
+from deepagent_platform.tasks.seats import Seats
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Caller
-from deepagent_platform.util.slots import Slots
 from deepagent_platform.util.text import digest, one_line
 from deepagent_platform.util.timing import Clock, StopSignal
 
-TEMPORARY = ("provider", "timeout", "declined")
+_TEMPORARY = ("provider", "timeout", "declined")
 
 
 @dataclass
@@ -32,17 +32,11 @@ class Dispatcher:
     stop: StopSignal
     cache: TaskCache
     landing: Landing
-    team_slots: Slots
-    """Shared by all the runs of the team."""
+    seats: Seats
+    concurrency: int
+    """How many tasks it is worth asking for at once."""
     retry_failed: bool
-    _setups: dict[tuple[str, str, str | None], tuple[Registry, asyncio.Future[AgentSetup]]] = field(
-        default_factory=dict
-    )
-
-    def __post_init__(self) -> None:
-        self.concurrency = self.registry().config.limits.concurrency
-        # A run queues here first, so that a large one does not keep the team's other runs waiting until it ends.
-        self._own_slots = asyncio.Semaphore(self.concurrency)
+    _setups: dict[tuple[object, ...], tuple[Registry, asyncio.Future[AgentSetup]]] = field(default_factory=dict)
 
     def forget_setups(self) -> None:
         for _, building in self._setups.values():
@@ -50,7 +44,9 @@ class Dispatcher:
         self._setups.clear()
 
     async def setup(self, registry: Registry, definition: Definition) -> AgentSetup:
-        known = self._setups.get(key := (definition.name, definition.model, definition.given_instructions))
+        known = self._setups.get(
+            key := (definition.name, definition.model, definition.given_instructions, definition.tools)
+        )
         if known is None or known[0] is not registry:
             known = (registry, asyncio.ensure_future(self.builder.setup(registry, definition)))
             self._setups[key] = known
@@ -61,7 +57,7 @@ class Dispatcher:
         """Whether a failed task might end otherwise now."""
         if not (task.result and task.result.error):
             return False
-        if self.retry_failed or task.result.error.code in TEMPORARY:
+        if self.retry_failed or task.result.error.code in _TEMPORARY:
             return True
         return task.result.definition != _version(self.registry(), task.subagent)
 
@@ -101,15 +97,15 @@ class Dispatcher:
             self._check_count(task)
             cause = error if isinstance(error, TaskError) else TaskError("declined", str(error))
             return await self._settle(self._failure(task, registry, cause))
-        async with self._own_slots:
-            if self.stop.reason:
-                self.stop.check()
-            async with self.team_slots:
-                try:
-                    outcome = await self._perform(task, registry, definition, result, request.starts_from)
-                except TaskError as error:
-                    outcome = self._failure(task, registry, error)
+        await self.seats.take(task.id)
+        try:
+            try:
+                outcome = await self._perform(task, registry, definition, result, request.starts_from)
+            except TaskError as error:
+                outcome = self._failure(task, registry, error)
             return await self._settle(outcome)
+        finally:
+            self.seats.leave(task.id)
 
     def _check_count(self, task: Task) -> None:
         limit = self.registry().config.limits.max_tasks

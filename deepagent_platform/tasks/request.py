@@ -10,7 +10,18 @@ from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.errors import TaskError
 from deepagent_platform.util.text import digest, some, suggest
 
-_KEYS = ("description", "subagentType", "responseSchema", "label", "model", "check", "from", "optional")
+_KEYS = (
+    "description",
+    "subagentType",
+    "responseSchema",
+    "label",
+    "model",
+    "check",
+    "from",
+    "optional",
+    "tools",
+    "accept",
+)
 _TEXT_KEYS = ("context", "background", "instructions")
 
 
@@ -41,6 +52,9 @@ class TaskRequest:
     """As `context`, but a result stays good when it changes."""
     instructions: str | None = None
     """In place of the project's."""
+    accept: Any = None
+    """A looser schema, by which the result is checked."""
+    has_tools: bool = True
     is_draft: bool = False
     is_optional: bool = False
     """Its script has a whole result without it."""
@@ -51,7 +65,7 @@ class TaskRequest:
     def parse(cls, args: Any, *, is_draft: bool = False) -> "TaskRequest":
         if not isinstance(args, dict):
             return cls("", "?", problem="task() takes one object: {description, subagentType, responseSchema, label}")
-        description, subagent, schema, label, model, check, drafts, optional = map(args.get, _KEYS)
+        description, subagent, schema, label, model, check, drafts, optional, tools, accept = map(args.get, _KEYS)
         check, problem = "" if check is False else check, None
         texts = {key: args[key] for key in _TEXT_KEYS if args.get(key) is not None}
         if unknown := next((key for key in args if key not in _KEYS and key not in _TEXT_KEYS), None):
@@ -62,6 +76,8 @@ class TaskRequest:
             problem = "subagentType should be a subagent's name"
         elif not (isinstance(model, str | None) and isinstance(check, str | None)):
             problem, model, check = "model and check should be names", None, None
+        elif tools not in (None, False):
+            problem = "tools can only be false; a subagent's file says which it has"
         elif wrong := next((key for key, text in texts.items() if not isinstance(text, str)), None):
             problem = f"{wrong} should be text"
         return cls(
@@ -72,6 +88,8 @@ class TaskRequest:
             model=model,
             check=check,
             starts_from=[str(draft) for draft in drafts or ()],
+            accept=accept,
+            has_tools=tools is None,
             is_draft=is_draft,
             is_optional=optional is True,
             problem=problem,
@@ -91,6 +109,8 @@ class TaskRequest:
             asked += options
         if self.context or self.instructions is not None:
             asked += [_fingerprint(self.context), self.instructions and _fingerprint(self.instructions)]
+        if self.accept is not None or not self.has_tools:
+            asked += [self.accept, self.has_tools]
         return digest(asked)[:16]
 
     def resolve(self, registry: Registry) -> tuple[Definition, Result | None]:
@@ -102,11 +122,13 @@ class TaskRequest:
             raise TaskError("unknown_subagent", f'unknown subagent "{self.subagent}"{advice}')
         if self.model or self.check is not None or self.is_draft:
             definition = self._adjusted(definition, registry)
+        if not self.has_tools:
+            definition = definition.without_tools
         if self.instructions is not None:
             definition = replace(definition, given_instructions=self.instructions)
         schema = definition.response_schema if self.schema is None else self.schema
         try:
-            return definition, None if schema is None else result_for(schema)
+            return definition, None if schema is None else result_for(schema, self.accept)
         except ValueError as error:
             raise TaskError("invalid_arguments", f"invalid responseSchema: {error}") from None
 

@@ -1,91 +1,103 @@
 """Reads the inputs that people have into items for a workflow."""
 
 import json
-import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.tools.csv_rows import csv_rows
 from deepagent_platform.tools.search import select
+from deepagent_platform.util.text import to_json
 from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import NotText
 from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.listing import Listing
+from deepagent_platform.workspace.private_keys import hide_keys
 from deepagent_platform.workspace.view import STANDARD_INPUT, Workspace
 
+if TYPE_CHECKING:
+    from deepagent_platform.tables.reading import Source
+
 MAX_ITEMS = 200_000
-_FORMS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "json", "txt": "lines"}
-Numbered = Iterator[tuple[int, str]]
+
+
+@dataclass
+class Input:
+    """What a path, a folder or a glob stands for. `book.xlsx#Sheet` names a sheet. Raises ToolError."""
+
+    workspace: Workspace
+    given: str
+    form: str = "auto"
+    notes: list[str] = field(default_factory=list)
+    """What a person should know of how it was read."""
+
+    def __post_init__(self) -> None:
+        from deepagent_platform.tables.reading import form_of
+
+        workspace, path, self.sheet = self.workspace, self.given, None
+        book, mark, sheet = path.rpartition("#")
+        if mark and form_of(book) == "xlsx" and not workspace.is_file(workspace.guard.relative(path)):
+            path, self.sheet = book, sheet
+        listing = Listing(files=[path]) if path == STANDARD_INPUT else select(workspace, path)
+        self.is_named = path == STANDARD_INPUT or workspace.is_file(workspace.guard.relative(path))
+        if self.form == "auto":
+            self.form = "lines" if path == STANDARD_INPUT else form_of(path) if self.is_named else "files"
+        if self.is_named and self.form == "files" and path.lower().endswith((".xls", ".ods", ".numbers")):
+            raise ToolError(f"{path} is a spreadsheet of a kind that is not read here; save it as .xlsx or .csv")
+        self.paths = listing.files
+        self.reasons = dict.fromkeys(listing.denied, "denied") | dict.fromkeys(listing.unreadable, "unreadable")
+
+    def source(self, path: str) -> "Source":
+        from deepagent_platform.tables.reading import Source
+
+        data = self.workspace.read_bytes(self.workspace.guard.resolve(path), None)
+        return Source("stdin" if path == STANDARD_INPUT else path, data, self.form, self.sheet)
+
+    def records(self) -> Iterator[tuple[str, int, Any]]:
+        """The file, the number and the value of each. A whole file has the number 0, and its text as its value."""
+        count = 0
+        for path in self.paths:
+            raise_if_abandoned()
+            try:
+                for record in self._records_in(path):
+                    if (count := count + 1) > MAX_ITEMS:
+                        raise ToolError(f"{self.given} has over {MAX_ITEMS:,} items, which is the limit")
+                    yield record
+            except (Denied, NotText) as error:
+                if self.is_named or (isinstance(error, NotText) and self.form != "files"):
+                    raise
+                self.reasons[path] = "denied" if isinstance(error, Denied) else "binary"
+
+    def _records_in(self, path: str) -> Iterator[tuple[str, int, Any]]:
+        if self.form == "files":
+            yield path, 0, self.workspace.read(path, None)
+            return
+        source = self.source(path)
+        if table := source.table():
+            if table.has_title:
+                self.notes.append(
+                    f"{source.name}: the header is on line {table.header_line}; the title above it is no row"
+                )
+            yield from ((source.name, row.line, table.record(row)) for row in table.rows)
+        yield from ((source.name, number, value) for number, value in source.values())
+
+    def text_of(self, value: Any) -> str:
+        """As a model gets a record."""
+        if isinstance(value, str):
+            return value.encode(errors="replace").decode()
+        if self.form in ("csv", "xlsx"):
+            return hide_keys(to_json(value)) if self.form == "xlsx" else to_json(value)
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def read_items(workspace: Workspace, source: str, form: str) -> dict[str, Any]:
-    """Items are {id, text}, or {id, path} for a whole file. `skipped` lists other files, and `reasons` says why."""
-    listing = Listing(files=[source]) if source == STANDARD_INPUT else select(workspace, source)
-    is_named = source == STANDARD_INPUT or workspace.is_file(workspace.guard.relative(source))
-    if form == "auto" and source == STANDARD_INPUT:
-        form = "lines"
-    elif form == "auto":
-        form = _FORMS.get(source.rpartition(".")[2].lower(), "files") if is_named else "files"
-    items: list[dict[str, str]] = []
-    reasons = dict.fromkeys(listing.denied, "denied") | dict.fromkeys(listing.unreadable, "unreadable")
-    for path in listing.files:
-        raise_if_abandoned()
-        try:
-            text = workspace.read(path, None, errors="replace" if form == "files" else "strict")
-        except (Denied, NotText) as error:
-            if is_named or (isinstance(error, NotText) and form != "files"):
-                raise
-            reasons[path] = "denied" if isinstance(error, Denied) else "binary"
-            continue
-        for item in _items_of(text, path, form):
-            items.append(item)
-            if len(items) > MAX_ITEMS:
-                raise ToolError(f"{source} has over {MAX_ITEMS:,} items, which is the limit")
-    return {"items": items, "skipped": sorted(reasons), "reasons": dict(sorted(reasons.items()))}
-
-
-def _items_of(text: str, path: str, form: str) -> Iterator[dict[str, str]]:
-    if form != "files":
-        name = "stdin" if path == STANDARD_INPUT else path
-        yield from ({"id": f"{name}:{number}", "text": item} for number, item in _READERS[form](text, name))
-    elif text and not text.isspace():
-        yield {"id": path, "path": path}
-
-
-def _lines(text: str, _: str) -> Numbered:
-    for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n|\r|\n|$)", text), 1):
-        if line := match[1].strip():
-            yield number, line
-
-
-def _parse(text: str, name: str, line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ToolError(f"{name}:{line + error.lineno - 1}:{error.colno}: not valid JSON: {error.msg}") from None
-    except (ValueError, RecursionError):
-        raise ToolError(f"{name}:{line}: this JSON is nested too deeply, or holds too long a number") from None
-
-
-def _shown(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text.encode(errors="replace").decode()
-
-
-def _json_lines(text: str, name: str) -> Numbered:
-    return ((number, _shown(_parse(line, name, number))) for number, line in _lines(text, name))
-
-
-def _json(text: str, name: str) -> Numbered:
-    if not isinstance(values := _parse(text, name, 1), list):
-        raise ToolError(f"{name} should hold a JSON array of items; to take it as one item, pass as=files")
-    return ((number, _shown(value)) for number, value in enumerate(values, 1))
-
-
-_READERS: dict[str, Callable[[str, str], Numbered]] = {
-    "lines": _lines,
-    "jsonl": _json_lines,
-    "json": _json,
-    "csv": csv_rows,
-}
+    """Items are {id, text}, or {id, path, bytes} for a whole file. `reasons` says why each of `skipped` was."""
+    given = Input(workspace, source, form)
+    items: list[dict[str, Any]] = []
+    for name, number, value in given.records():
+        if number:
+            items.append({"id": f"{name}:{number}", "text": given.text_of(value)})
+        elif value and not value.isspace():
+            items.append({"id": name, "path": name, "bytes": len(value.encode())})
+    reasons = dict(sorted(given.reasons.items()))
+    return {"items": items, "skipped": [*reasons], "reasons": reasons, "notes": given.notes}

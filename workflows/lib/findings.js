@@ -18,7 +18,10 @@ export function byPlace(a, b) {
 }
 
 export function rowsOfFile(text) {
-  return text.split(/\r?\n/).map((line, index) => ({ line: index + 1, text: line }));
+  return text
+    .replace(/\r?\n$/, "")
+    .split(/\r?\n/)
+    .map((line, index) => ({ line: index + 1, text: line }));
 }
 
 /** The lines of a part as its reviewer saw them. A removed line takes the number of the one before it. */

@@ -1,5 +1,5 @@
 // What the workflows share: choosing subagents, reading input, running many tasks, merging and reporting.
-import { incomplete, readItems, room } from "deepagent";
+import { estimate, incomplete, readItems, room } from "deepagent";
 import { bytes, inline, list, quoted, slices } from "./text.js";
 
 const BYTES_AROUND_AN_INPUT = 400;
@@ -27,15 +27,20 @@ async function nameFor(chosen, usual) {
 }
 
 /** A subagent, ready for tasks that each carry `instructions`. */
-export async function role(chosen, usual, ...instructions) {
+export const role = (chosen, usual, ...instructions) => roleWith({}, chosen, usual, instructions);
+
+/** The same, for tasks that bring all that they need. */
+export const withoutTools = (chosen, usual, ...instructions) => roleWith({ tools: false }, chosen, usual, instructions);
+
+async function roleWith(own, chosen, usual, instructions) {
   const name = await nameFor(chosen, usual);
-  const { bytes: total, small, concurrency, version } = await room({ subagent: name });
+  const { bytes: total, small, concurrency, version, setup } = await room({ subagent: name, ...own });
   const left = total - bytes(instructions.join("")) - BYTES_AROUND_AN_INPUT;
   if (left < 200) throw badInput(`the instructions leave no room for input in the context of ${name}'s model`);
 
   /** Gives it a task. */
   function ask(label, description, responseSchema, options) {
-    return task({ subagentType: name, label, description, responseSchema, ...options });
+    return task({ subagentType: name, label, description, responseSchema, ...own, ...options });
   }
 
   /** The schema of a text. A small model rambles unless its grammar ends it. */
@@ -62,7 +67,7 @@ export async function role(chosen, usual, ...instructions) {
   }
 
   // `room` is the bytes of input that fit beside the instructions.
-  return { name, room: left, small, version, concurrency, ask, answer, text, listOf, findingsAs };
+  return { name, room: left, small, version, setup, options: own, concurrency, ask, answer, text, listOf, findingsAs };
 }
 
 export async function itemsOf({ input, as }) {
@@ -71,6 +76,23 @@ export async function itemsOf({ input, as }) {
   if (named.length) console.log(`skipped: ${named.join(", ")}`);
   return items;
 }
+
+/** The least that an agent will be given for some items: `times` tasks for each, or for each of its parts. */
+export function workFor(agent, items, times = 1) {
+  const sizes = items.map((item) => item.bytes ?? bytes(item.text ?? ""));
+  const tasks = sizes.reduce((sum, size) => sum + Math.max(1, Math.ceil(size / agent.room)), 0);
+  const total = sizes.reduce((sum, size) => sum + size, 0);
+  return {
+    ...agent.options,
+    subagent: agent.name,
+    tasks: tasks * times,
+    bytes: total * times,
+    answerBytes: 30 * tasks * times,
+  };
+}
+
+/** Stops the run, before it spends anything, if this work is past one of its limits. */
+export const planned = (...work) => estimate({ work, enforce: true });
 
 export const textOf = async (item) => item.text ?? (await tools.readFile({ file_path: item.path }));
 

@@ -21,7 +21,7 @@ from deepagent_platform.models.providers.base import (
     with_calls,
 )
 from deepagent_platform.models.providers.sdk import SdkProvider
-from deepagent_platform.models.request import Request
+from deepagent_platform.models.request import Request, caches_conversation
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
@@ -66,12 +66,18 @@ class Messages(SdkProvider):
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
             turns[-1]["content"] += _blocks(entry)
-        # Writing to the cache costs a quarter more, which a task that ends at its first reply never earns back.
-        if len(turns) > 1:
+        system: list[Json] = [{"type": "text", "text": request.system}] if request.system.strip() else []
+        if request.context_characters:
+            text = turns[0]["content"][0]["text"]
+            pieces = (text[: request.context_characters], text[request.context_characters :])
+            turns[0]["content"][:1] = [{"type": "text", "text": piece} for piece in pieces if piece.strip()]
+        if request.cache_key and (prefix := turns[0]["content"][:1] if request.context_characters else system):
+            prefix[0] |= _CACHE
+        if caches_conversation(request):
             turns[-1]["content"][-1] |= _CACHE
         body: Json = {"max_tokens": DEFAULT_REPLY_LIMITS["anthropic"], "stream": stream, "messages": turns}
-        if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+        if system:
+            body["system"] = system
         if request.tools:
             functions = [tool["function"] for tool in request.tools]
             body["tools"] = [

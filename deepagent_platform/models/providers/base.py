@@ -53,6 +53,9 @@ class Provider(Protocol):
     span_name: str | None
     """What its requests are called in a trace. None if it reports them to LangChain's callbacks itself."""
 
+    takes_cache_marks: bool = True
+    """False once its server has refused them."""
+
     def terms(self, known: Terms) -> Terms:
         """`known`, with what only the provider knows about the length of its replies."""
         return known

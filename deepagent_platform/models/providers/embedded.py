@@ -1,6 +1,7 @@
 """A model that runs in this process, on mistral.rs. Tool calls are held to a grammar."""
 
 import json
+import re
 from typing import Any
 
 from deepagent_platform.config.result_schema import closed, nest
@@ -28,11 +29,15 @@ class EmbeddedProvider(Provider):
 
     def __init__(self, model: ModelEntry, runner: Any) -> None:
         self._params, self._runner = model.config.params, runner
+        # Without this, SmolLM3's template adds today's date, and its choices change from day to day.
+        self._plain_system = " /system_override" if "smollm3" in model.name.lower() else ""
 
     async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
         functions = [tool["function"] for tool in request.tools]
         # With one tool that must be called, the model writes just its arguments, which a small one does better.
         only = functions[0] if len(functions) == 1 and request.must_call else None
+        if only and len(request.entries) == 1 and (labels := _only_labels(only)):
+            return await self._choose(request, only, labels)
         system = request.system
         options = _SAMPLING | ({"temperature": 0} if only and _is_a_choice(only) else {}) | self._params
         if functions:
@@ -50,6 +55,21 @@ class EmbeddedProvider(Provider):
                 completion.text, completion.calls = "", [tool_call(None, value["tool"], value["arguments"])]
             else:
                 completion.text = value["answer"]
+        return completion
+
+    async def _choose(self, request: Request, tool: Json, labels: list[str]) -> Completion:
+        """It picks far better when it writes the bare label, as it would unasked, than inside JSON."""
+        spellings = {label.capitalize(): label for label in labels} | {label: label for label in labels}
+        pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", spelling) for spelling in spellings)
+        options = _SAMPLING | {"temperature": 0} | self._params | {"grammar_type": "regex", "grammar": f"({pattern})"}
+        turns = [{"role": "system", "content": request.system + self._plain_system}] if request.system else []
+        turns.append(
+            {"role": "user", "content": f"{_turn(request.entries[0])['content']}\n\nReply with the label only."}
+        )
+        completion = await in_thread(self._generate, turns, options)
+        if completion.text in spellings:
+            (field,) = tool["parameters"]["properties"]
+            completion.text, completion.calls = "", [tool_call(None, tool["name"], {field: spellings[completion.text]})]
         return completion
 
     def _generate(self, turns: list[Json], options: Json) -> Completion:
@@ -92,6 +112,13 @@ def _choice(functions: list[Json], *, may_answer: bool) -> Json:
 def _is_a_choice(tool: Json) -> bool:
     """Such an answer gains nothing from chance."""
     return all(isinstance(each, dict) and "enum" in each for each in tool["parameters"].get("properties", {}).values())
+
+
+def _only_labels(tool: Json) -> list[str]:
+    """Those of a result that is one label and nothing else."""
+    fields = list(tool["parameters"].get("properties", {}).values())
+    labels = fields[0].get("enum", []) if len(fields) == 1 and isinstance(fields[0], dict) else []
+    return labels if all(isinstance(label, str) and label and label.isprintable() for label in labels) else []
 
 
 def _fields(tool: Json) -> str:

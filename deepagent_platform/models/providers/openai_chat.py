@@ -1,6 +1,5 @@
 """OpenAI's Chat Completions protocol, which compatible servers speak."""
 
-import re
 from collections.abc import AsyncIterator
 from typing import Any, ClassVar
 
@@ -17,12 +16,11 @@ from deepagent_platform.models.providers.base import (
     extras_of,
     tool_call,
 )
-from deepagent_platform.models.providers.openai_sdk import OpenAIProvider, tokens_of
+from deepagent_platform.models.providers.openai_sdk import OPENAIS_OWN, OpenAIProvider, tokens_of
 from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import to_json
 
 _REASONING = ("reasoning_content", "reasoning_details")
-_OPENAIS_OWN = re.compile(r"(.*[/.])?(gpt-(?!oss)|o\d|chatgpt|codex)")
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": NO_GEMINI_SIGNATURE}}}
 
 
@@ -33,7 +31,7 @@ class ChatCompletions(OpenAIProvider):
         super().__init__(model)
         name = model.name.lower()
         # OpenAI's own models refuse the older name, and many other servers know no other.
-        self.cap_key = "max_completion_tokens" if _OPENAIS_OWN.match(name) else "max_tokens"
+        self.cap_key = "max_completion_tokens" if OPENAIS_OWN.match(name) else "max_tokens"
         # These refuse a reply that comes without reasoning, as one of a fallback model does.
         self._least_reasoning = {"reasoning_content": ""} if name.startswith(("deepseek-", "kimi-")) else {}
         self._least_signature = _UNSIGNED if name.startswith(("gemini-", "google/gemini-")) else {}
@@ -47,7 +45,7 @@ class ChatCompletions(OpenAIProvider):
             body["tool_choice"] = "required"
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body
+        return self.with_cache_marks(body, request, body["messages"], "text")
 
     def _message(self, entry: Entry) -> Json:
         if isinstance(entry, Said):

@@ -65,7 +65,9 @@ class Responses(OpenAIProvider):
         # Strict mode is the default here, and rejects many ordinary schemas.
         functions = [{"type": "function", **tool["function"], "strict": False} for tool in request.tools]
         body = {"input": items, "tools": functions, "store": False, "stream": stream}
-        return body | {"tool_choice": "required"} if request.must_call else body
+        if request.must_call:
+            body["tool_choice"] = "required"
+        return self.with_cache_marks(body, request, items, "input_text")
 
     def usage(self, body: Json) -> tuple[Usage, Json]:
         searches = sum(item.get("type") == "web_search_call" for item in body.get("output") or ())

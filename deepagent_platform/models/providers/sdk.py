@@ -75,13 +75,23 @@ class SdkProvider(Provider):
     async def aclose(self) -> None:
         await self.client.close()
 
-    async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
-        body = self.body(request, stream=on_text is not None) | self.params_for(request)
+    def payload(self, request: Request, cap: int | None, *, stream: bool = False) -> Json:
+        body = self.body(request, stream=stream) | self.params_for(request)
         if cap:
             body[self.cap_key] = cap
-        content = msgspec.json.encode(body)
+        return body
+
+    async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
+        content = msgspec.json.encode(self.payload(request, cap, stream=on_text is not None))
         try:
             reply = await self._post(content, on_text)
+        except _MALFORMED as error:
+            raise _malformed(error) from error
+        return self.read(reply)
+
+    def read(self, reply: Json) -> Completion:
+        """Raises BrokenReply."""
+        try:
             usage, billing = self.usage(reply)
         except _MALFORMED as error:
             raise _malformed(error) from error

@@ -1,0 +1,68 @@
+"""Writes the table that a `map` run has filled."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from deepagent_platform.cli.terminal import answer, answer_data, say
+from deepagent_platform.errors import DeepAgentError, ToolError
+from deepagent_platform.report.overview import money
+from deepagent_platform.runtime.session import Session
+from deepagent_platform.tables.reading import form_of
+from deepagent_platform.tools.mapped import Job, Mapped
+from deepagent_platform.util.text import count
+from deepagent_platform.workspace.disk import read_disk, write_disk
+from deepagent_platform.workspace.view import STANDARD_INPUT
+
+
+def present_table(session: Session, *, prints: bool) -> int:
+    """Returns the exit code of a run that is done."""
+    assert session.state.finish
+    result, output = session.state.finish.answer, session.state.start.options["presentation"]["output"]
+    if result is None:
+        say("no table was written")
+        return 0
+    if plan := result.get("plan"):
+        needs = f"{count(plan['tasks'], 'request')}, about {count(plan['tokens'], 'token')}, {money(plan['cost'])}"
+        answer(f"{_tally(result)}; {needs}")
+        for line in plan["exceeds"]:
+            answer(line)
+        return 0
+    try:
+        failed = _write(session, result, output, prints=prints)
+    except ToolError as error:
+        advice = f'its results are stored, and "deepagent resume {session.id}" writes it'
+        raise DeepAgentError(f"no table was written: {error}; {advice}") from None
+    written = f"; wrote {os.path.relpath(output)}" if output else ""
+    say(f"{_tally(result)}{f', {failed:,} failed' if failed else ''}{written}")
+    return 3 if failed else 0
+
+
+def _tally(result: dict[str, Any]) -> str:
+    details = {
+        "from earlier runs": result["reused"],
+        "the same as others": result["total"] - result["reused"] - result["asked"],
+    }
+    return ", ".join(
+        [count(result["total"], "row"), *(f"{number:,} {what}" for what, number in details.items() if number)]
+    )
+
+
+def _write(session: Session, result: dict[str, Any], output: str | None, *, prints: bool) -> int:
+    """Says how many rows have no result."""
+    workspace = session.run.workspace
+    mapped = Mapped(workspace, msgspec.convert(result["table"], Job))
+    outcomes, original = mapped.outcomes(result["results"], result["errors"]), None
+    path = mapped.input.paths[0] if mapped.input.is_named else STANDARD_INPUT
+    if path != STANDARD_INPUT:
+        original = read_disk(workspace.full(path), path)
+        if output and os.path.exists(output) and os.path.samefile(output, workspace.full(path)):
+            raise ToolError(f"{output} is the input")
+    if output:
+        write_disk(Path(os.path.realpath(output)), mapped.table(outcomes, output, original))
+    elif prints:
+        own = path if form_of(path) == mapped.input.form else f"table.{mapped.input.form}"
+        answer_data(mapped.table(outcomes, own if form_of(own) in ("csv", "jsonl") else "table.csv", original).decode())
+    return sum(bool(error) for _, _, error in outcomes)

@@ -1,0 +1,82 @@
+"""`deepagent map`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deepagent_platform.cli.options import RUN, Flags, with_flags
+from deepagent_platform.cli.running import run_workflow
+from deepagent_platform.errors import ToolError, UsageError
+
+
+@click.command("map")
+@click.argument("source", metavar="INPUT")
+@click.argument("instruction")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    required=True,
+    metavar="SPEC",
+    help="A new column: name, name=boolean|integer|number, or name=a,b,c. A ? after a type allows an empty cell.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="A .csv, .tsv, .xlsx or .jsonl file.  [default: standard output]",
+)
+@click.option("--use", multiple=True, metavar="COLUMN", help="Show the model only this column; repeat it for several.")
+@click.option("--sheet", help="The sheet of a workbook that has several.")
+@click.option("--as", "form", type=click.Choice(["files", "lines", "csv", "jsonl", "json"]), help="The input's format.")
+@click.option("--subagent", help="Who fills the columns.  [default: general-purpose, without tools]")
+@click.option("--limit", type=click.IntRange(1), help="Take only the first rows. A full run reuses their results.")
+@click.option("--pack", type=click.IntRange(1, 500), help="Rows in one request.  [default: 20; 1 for a small model]")
+@click.option("--reuse/--no-reuse", default=True, help="Take results from earlier runs of the same job.")
+@click.option("--dry-run", is_flag=True, help="Show the requests and the cost. No model is called.")
+@with_flags(RUN)
+def map_rows(flags: Flags, source: str, output: Path | None, sheet: str | None, form: str | None, **args: Any) -> int:
+    """Give each row of the table INPUT, or each file of a folder, new columns by an INSTRUCTION."""
+    if sheet and not source.lower().endswith((".xlsx", ".xlsm")):
+        raise UsageError("--sheet goes with an .xlsx file")
+    if output:
+        _check_output(output, source)
+    if source != "-":
+        source = _in_the_workspace(flags, source, has_tools=bool(args["subagent"]))
+    args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}
+    args |= {"input": f"{source}#{sheet}" if sheet else source, "as": form, "format": "keys"}
+    if output and output.resolve().is_relative_to(workspace := (flags.workspace or Path()).resolve()):
+        args["skip"] = output.resolve().relative_to(workspace).as_posix()
+    return run_workflow(flags, "map", args, {"map": True, "output": output and str(output.absolute())})
+
+
+def _check_output(output: Path, source: str) -> None:
+    """Before anything is spent."""
+    from deepagent_platform.tables.writing import check_output
+    from deepagent_platform.workspace.disk import check_writable
+
+    if not output.parent.is_dir():
+        raise UsageError(f"--output: no folder {output.parent}")
+    for path in (source, source.rpartition("#")[0]):
+        if output.exists() and os.path.exists(path) and output.samefile(path):
+            raise UsageError(f"the output {output} is the input; give it another name")
+    try:
+        check_output(output.name)
+        check_writable(output.resolve())
+    except ToolError as error:
+        raise UsageError(f"--output: {error}") from None
+
+
+def _in_the_workspace(flags: Flags, source: str, *, has_tools: bool) -> str:
+    """An input that lies elsewhere makes its folder the workspace, where no agent has a tool to look around in it."""
+    workspace, path = (flags.workspace or Path()).resolve(), Path(source).resolve()
+    if flags.workspace and not path.exists():
+        return source
+    if path.is_relative_to(workspace):
+        return path.relative_to(workspace).as_posix()
+    if has_tools or flags.workspace:
+        raise UsageError(f"{source} is outside the workspace; copy it in, or name its folder with --workspace")
+    flags.workspace = path if path.is_dir() else path.parent
+    return path.relative_to(flags.workspace).as_posix()

@@ -1,0 +1,1 @@
+"""`--batch`: tasks' requests through a provider's batch API."""

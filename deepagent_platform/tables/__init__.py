@@ -1,0 +1,1 @@
+"""Tables as people save them: one reader for every workflow, and the writers for `map`."""

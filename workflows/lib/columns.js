@@ -1,0 +1,49 @@
+// The new columns of a table: how they are written, asked for and checked.
+import { badInput } from "./work.js";
+
+const TYPES = { text: "string", string: "string", boolean: "boolean", integer: "integer", number: "number" };
+
+/** From `name`, `name=integer` or `name=a,b,c`. A `?` after a type allows no value. */
+export function parseColumn(spec) {
+  const [name, ...rest] = String(spec).split("=");
+  const kind = rest.join("=").trim();
+  const column = { name: name.trim(), type: TYPES[(kind || "text").toLowerCase().replace(/\?$/, "")] };
+  if (!column.name) throw badInput(`the column "${spec}" has no name; write name, name=boolean or name=a,b,c`);
+  if (typeof column.type === "string") return { ...column, isOptional: kind.endsWith("?") };
+  const labels = [...new Set(kind.split(",").map((label) => label.trim()))].filter(Boolean);
+  if (labels.length < 2) {
+    throw badInput(`the column "${spec}" needs a type (boolean, integer or number), or at least two labels`);
+  }
+  return { name: column.name, type: "string", labels };
+}
+
+export function schemaOf({ type, labels, isOptional }, agent) {
+  if (labels) return { type, enum: labels };
+  if (type === "string") return agent.text(300);
+  return { type: isOptional ? [type, "null"] : type };
+}
+
+/** A model's value as the column holds it, or undefined if it is none. What is plainly meant counts. */
+export function valueFor({ type, labels, isOptional }, given) {
+  if (given === null && isOptional) return null;
+  if (!["string", "number", "boolean"].includes(typeof given)) return undefined;
+  const text = String(given).trim();
+  if (labels) {
+    const alike = labels.filter((label) => label.toLowerCase() === text.toLowerCase());
+    return labels.find((label) => label === text) ?? (alike.length === 1 ? alike[0] : undefined);
+  }
+  if (type === "string") return String(given);
+  if (type === "boolean") return /^(true|false)$/i.test(text) ? text.toLowerCase() === "true" : undefined;
+  const number = /^-?\d+(\.\d+)?(e[-+]?\d+)?$/i.test(text) ? Number(text) : Number.NaN;
+  return (type === "integer" ? Number.isSafeInteger(number) : Number.isFinite(number)) ? number : undefined;
+}
+
+/** The columns in words, for a model that is not shown their schema. */
+export function inWords(columns) {
+  const lines = columns.map(({ name, type, labels }) => {
+    if (!labels) return `${name}: ${{ string: "a short text", boolean: "true or false" }[type] ?? "a number"}`;
+    const question = columns.length > 1 ? `${name}: one of` : "Which of these labels fits the item best?";
+    return [question, ...labels.map((label) => `- ${label}`)].join("\n");
+  });
+  return lines.join("\n");
+}
