@@ -128,7 +128,7 @@ def bills():
 
 def large_table():
     def brain(request):
-        return submit(rows=[{"id": name, "team": "bug"} for name in items_in(request)])
+        return submit(rows=[[name, "bug"] for name in items_in(request)])
 
     results = []
     for count in (20_000, 200_000):

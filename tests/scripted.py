@@ -62,6 +62,10 @@ class Request:
         self.headers, self.size, self.body = headers, len(raw), json.loads(raw)
         self.protocol = _PROTOCOLS[re.split("[/:]", path)[-1]]
         self.is_streamed = bool(self.body.get("stream")) or "stream" in path
+        if self.protocol == "anthropic":  # it takes a text for a block that holds it
+            for holder, key in ((self.body, "system"), *((message, "content") for message in self.body["messages"])):
+                if isinstance(holder.get(key), str):
+                    holder[key] = [{"type": "text", "text": holder[key]}]
         self.turns = list(getattr(self, f"_{self.protocol}")())
         tools = self.body.get("tools", ())
         functions = [
@@ -110,7 +114,6 @@ class Request:
             yield "system", _text(self.body["system"]), []
         for message in self.body["messages"]:
             blocks = message["content"]
-            blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
             if message["role"] == "assistant":
                 yield "assistant", _text(blocks), [block["id"] for block in blocks if block["type"] == "tool_use"]
             else:

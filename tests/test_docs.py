@@ -49,7 +49,18 @@ def checkout(starter: Project, server, monkeypatch):
         "README.md",
         *(
             f"docs/{page}.md"
-            for page in ("team", "models", "scripts", "tools", "changes", "patterns", "review", "testing", "embedding")
+            for page in (
+                "team",
+                "models",
+                "scripts",
+                "tools",
+                "changes",
+                "patterns",
+                "review",
+                "testing",
+                "tables",
+                "embedding",
+            )
         ),
     ],
 )

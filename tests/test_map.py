@@ -29,7 +29,7 @@ def items_in(request):
     return dict(re.findall(r"(?m)^(r[0-9a-f]+) (.*)", request.prompt))
 
 
-def mapper(values=values_for, spoil=lambda rows: rows):
+def mapper(values=values_for, spoil=lambda rows: [[*row.values()] for row in rows]):
     def brain(request):
         items = items_in(request)
         if None in items:
@@ -319,6 +319,12 @@ def test_a_plan_is_shown_and_one_past_a_limit_spends_nothing(project, server):
         done = project.cli("workflow", workflow, "-a", "input=in.csv", "-a", argument, "--max-tasks", 1999, code=3)
         assert "no task was started" in done.stderr
     assert server.count == 0
+
+
+@pytest.mark.parametrize("protocol", ["responses", "anthropic", "gemini"])
+def test_every_provider_takes_its_schemas(project):
+    project.write("in.csv", numbered(21))
+    assert project.cli("map", "in.csv", "i", *COLUMNS, env={"GOOGLE_API_KEY": "none"}).stdout.encode() == expected(21)
 
 
 def test_it_goes_through_one_batch(project, server):

@@ -178,7 +178,7 @@ async def _present(flags: Flags, session: Session, outcome: Outcome) -> int:
     if session.state.start.options["presentation"].get("map"):
         from deepagent_platform.cli.map_report import present_table
 
-        return present_table(session, prints=not flags.as_json)
+        return await present_table(session, prints=not flags.as_json)
     if outcome.answer is not None and not flags.as_json:
         (answer if isinstance(outcome.answer, str) else answer_json)(as_text(outcome.answer, 2))
     return 0

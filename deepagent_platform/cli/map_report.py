@@ -4,20 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from deepagent_platform.cli.terminal import answer, answer_data, say
 from deepagent_platform.errors import DeepAgentError, ToolError
 from deepagent_platform.report.overview import money
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.tables.reading import form_of
-from deepagent_platform.tools.mapped import Job, Mapped
 from deepagent_platform.util.text import count
 from deepagent_platform.workspace.disk import read_disk, write_disk
 from deepagent_platform.workspace.view import STANDARD_INPUT
 
 
-def present_table(session: Session, *, prints: bool) -> int:
+async def present_table(session: Session, *, prints: bool) -> int:
     """Returns the exit code of a run that is done."""
     assert session.state.finish
     result, output = session.state.finish.answer, session.state.start.options["presentation"]["output"]
@@ -31,7 +28,7 @@ def present_table(session: Session, *, prints: bool) -> int:
             answer(line)
         return 0
     try:
-        failed = _write(session, result, output, prints=prints)
+        failed = await _write(session, result, output, prints=prints)
     except ToolError as error:
         advice = f'its results are stored, and "deepagent resume {session.id}" writes it'
         raise DeepAgentError(f"no table was written: {error}; {advice}") from None
@@ -50,19 +47,19 @@ def _tally(result: dict[str, Any]) -> str:
     )
 
 
-def _write(session: Session, result: dict[str, Any], output: str | None, *, prints: bool) -> int:
+async def _write(session: Session, result: dict[str, Any], output: str | None, *, prints: bool) -> int:
     """Says how many rows have no result."""
-    workspace = session.run.workspace
-    mapped = Mapped(workspace, msgspec.convert(result["table"], Job))
-    outcomes, original = mapped.outcomes(result["results"], result["errors"]), None
+    workspace, script, original = session.run.workspace, session.state.turn_workflow, None
+    assert script
+    mapped, filled = await session.run.script_api.mapping.filled(result, script.id)
     path = mapped.input.paths[0] if mapped.input.is_named else STANDARD_INPUT
     if path != STANDARD_INPUT:
         original = read_disk(workspace.full(path), path)
         if output and os.path.exists(output) and os.path.samefile(output, workspace.full(path)):
             raise ToolError(f"{output} is the input")
     if output:
-        write_disk(Path(os.path.realpath(output)), mapped.table(outcomes, output, original))
+        write_disk(Path(os.path.realpath(output)), mapped.table(filled, output, original))
     elif prints:
         own = path if form_of(path) == mapped.input.form else f"table.{mapped.input.form}"
-        answer_data(mapped.table(outcomes, own if form_of(own) in ("csv", "jsonl") else "table.csv", original).decode())
-    return sum(bool(error) for _, _, error in outcomes)
+        answer_data(mapped.table(filled, own if form_of(own) in ("csv", "jsonl") else "table.csv", original).decode())
+    return len(filled.errors)

@@ -99,7 +99,7 @@ class MemoryStore(Store):
     def runs(self, where: str = "1", *parameters: Any, limit: int = -1) -> list[RunInfo]:
         return []
 
-    def mentioning(self, text: str, kind: type[E]) -> list[E]:
+    def outputs_of(self, tool: str, text: str) -> list[Any]:
         return []
 
     def index_results(self) -> None:

@@ -92,7 +92,8 @@ class ScriptApi:
             for name, (run, schema) in helpers.items()
         }
         self._helpers |= Drafts(self.dispatcher.landing).helpers() | Reviewing(self.journal, self.workspace).helpers()
-        self._helpers |= Mapping(self.journal, self.workspace, self.dispatcher.cache).helpers()
+        self.mapping = Mapping(self.journal, self.workspace, self.dispatcher.cache)
+        self._helpers |= self.mapping.helpers()
 
     def _granted(self, script: ScriptStarted) -> list[str]:
         """The lead's tools. A person's own workflow can always read."""

@@ -1,5 +1,6 @@
 """The helpers that the `map` workflow imports."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,12 @@ from deepagent_platform.events import Notice
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tasks.cache import KEEP_ROWS, TaskCache
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
-from deepagent_platform.util.text import some
+from deepagent_platform.util.text import some, to_json
 from deepagent_platform.workspace.view import Workspace
 from deepagent_platform.workspace.writing import Writer
 
 if TYPE_CHECKING:
-    from deepagent_platform.tools.mapped import Mapped
+    from deepagent_platform.tools.mapped import Filled, Mapped, Row
 
 _OBJECT = {"type": "object"}
 
@@ -27,20 +28,34 @@ class Mapping:
     cache: TaskCache
 
     def helpers(self) -> dict[str, Tool]:
-        keep = parameters("job", "label", "rows", job=TEXT, label=TEXT, rows=_OBJECT)
-        results = parameters("table", "results", "errors", table=_OBJECT, results=_OBJECT, errors=_OBJECT)
+        sizes = {name: {"type": "integer", "minimum": 1} for name in ("pack", "packBytes", "room")}
+        keep = parameters("version", "label", "rows", version=TEXT, label=TEXT, rows=_OBJECT)
+        results = parameters("table", "errors", table=_OBJECT, errors=_OBJECT)
         tools = [
-            Tool("rowsToMap", "", parameters("table", table=_OBJECT, job=TEXT), self._rows, gates=("read_file",)),
+            Tool(
+                "rowsToMap", "", parameters("table", *sizes, table=_OBJECT, **sizes), self._rows, gates=("read_file",)
+            ),
             Tool(KEEP_ROWS, "", keep, self._keep, gates=()),
             Tool("mappedRows", "", results, self._mapped, gates=()),
             Tool("writeTable", "", results, self._write, effect="write", gates=("write_file",)),
         ]
         return {tool.name: tool for tool in tools}
 
-    def _open(self, args: Args) -> "Mapped":
+    async def _open(self, args: Args) -> tuple["Mapped", dict[str, list[Any]]]:
+        """The table, and the results that earlier runs have for its rows."""
         from deepagent_platform.tools.mapped import Job, Mapped
 
-        return Mapped(self.workspace, msgspec.convert(args["table"], Job))
+        job = msgspec.convert(args["table"], Job)
+        kept = await self.cache.kept_rows(job.version) if job.reuse else []
+        return await self.workspace.threads.run(Mapped, self.workspace, job), _joined(kept)
+
+    async def filled(self, args: Args, script: str) -> tuple["Mapped", "Filled"]:
+        """The table as it is now, with this script's results and those of earlier runs. Raises ToolError."""
+        mapped, results = await self._open(args)
+        calls = self.journal.state.conversations[script].results.values()
+        own = [call.output for call in calls if call.name == KEEP_ROWS and call.ok]
+        results |= _joined(each["rows"] for each in own if each["version"] == mapped.job.version)
+        return mapped, await self.workspace.threads.run(mapped.filled, results, args["errors"])
 
     def _output_of(self, mapped: "Mapped") -> str:
         from deepagent_platform.tables.writing import check_output
@@ -52,24 +67,34 @@ class Mapping:
         return path
 
     async def _rows(self, args: Args, _: Caller) -> dict[str, Any]:
-        """The distinct rows that have no result yet, and the results of the others."""
-        known = await self.cache.kept_rows(args["job"]) if "job" in args else {}
+        """The distinct rows that have no result yet, in packs. Each is one JSON text, which takes far less memory."""
+        from deepagent_platform.tools.mapped import packs_of
 
-        def read() -> tuple["Mapped", dict[str, Any]]:
-            mapped = self._open(args)
+        mapped, known = await self._open(args)
+        found: dict[str, Any] = {"total": 0, "reused": 0, "asked": 0, "bytes": 0, "tooLarge": []}
+
+        def to_ask() -> Iterator["Row"]:
+            seen = set()
+            for row in mapped.rows():
+                found["total"] += 1
+                if row.key in known:
+                    found["reused"] += 1
+                elif row.key not in seen:
+                    seen.add(row.key)
+                    found["asked"] += 1
+                    if row.size > args["room"]:
+                        found["tooLarge"].append([row.key, _name_of(row), row.size])
+                    else:
+                        found["bytes"] += row.size
+                        yield row
+
+        def read() -> list[str]:
             if mapped.job.output:
                 self._output_of(mapped)
-            results, todo, counts = {}, {}, {"total": 0, "reused": 0}
-            for row in mapped.rows():
-                counts["total"] += 1
-                if row.key in known:
-                    counts["reused"] += 1
-                    results[row.key] = known[row.key]
-                elif row.key not in todo:
-                    todo[row.key] = [row.key, f"{row.file}:{row.number}" if row.number else row.file, row.text]
-            return mapped, {**counts, "known": [*results.items()], "rows": [*todo.values()]}
+            packs = packs_of(to_ask(), args["pack"], args["packBytes"])
+            return [to_json([[row.key, _name_of(row), row.text] for row in pack]) for pack in packs]
 
-        mapped, found = await self.workspace.threads.run(read)
+        found["packs"] = await self.workspace.threads.run(read)
         for note in mapped.input.notes:
             self.journal.emit(Notice(note))
         if skipped := [f"{path} ({reason})" for path, reason in sorted(mapped.input.reasons.items())]:
@@ -77,30 +102,33 @@ class Mapping:
         return found
 
     async def _keep(self, args: Args, caller: Caller) -> dict[str, Any]:
-        """The record of this call is what later runs reuse. `label` is that of the task which gave the rows."""
+        """The record of this call holds the results. Their task, known by `label`, decides if other runs get them."""
         tasks = reversed(self.journal.state.scripts[caller.agent].tasks.values())
         result = next((task.result for task in tasks if task.label == args["label"]), None)
-        if not (result and result.fingerprint) or result.instructions:
-            return {}
-        return {"job": args["job"], "rows": args["rows"], "reads": msgspec.to_builtins(result.reads)}
+        reads = msgspec.to_builtins(result.reads) if result and result.fingerprint and not result.instructions else None
+        return {"version": args["version"], "rows": to_json(args["rows"]), "reads": reads}
 
-    async def _mapped(self, args: Args, _: Caller) -> list[dict[str, Any]]:
-        def read() -> list[dict[str, Any]]:
-            mapped = self._open(args)
-            return [
-                {"row": row.number or row.file}
-                | ({"error": error} if error else dict(zip(mapped.job.columns, values, strict=True)))
-                for row, values, error in mapped.outcomes(args["results"], args["errors"])
-            ]
-
-        return await self.workspace.threads.run(read)
+    async def _mapped(self, args: Args, caller: Caller) -> list[dict[str, Any]]:
+        mapped, (values, errors) = await self.filled(args, caller.agent)
+        return [
+            {"row": place}
+            | ({"error": errors[place]} if place in errors else dict(zip(mapped.job.columns, own, strict=True)))
+            for place, own in values.items()
+        ]
 
     async def _write(self, args: Args, caller: Caller) -> str:
-        def build() -> tuple[str, bytes]:
-            mapped = self._open(args)
-            path = self._output_of(mapped)
-            return path, mapped.table(mapped.outcomes(args["results"], args["errors"]), path)
-
-        path, data = await self.workspace.threads.run(build)
-        Writer(self.workspace, caller.agent).put(path, data)
+        mapped, filled = await self.filled(args, caller.agent)
+        path = self._output_of(mapped)
+        Writer(self.workspace, caller.agent).put(path, await self.workspace.threads.run(mapped.table, filled, path))
         return path
+
+
+def _name_of(row: "Row") -> str:
+    return f"{row.file}:{row.number}" if row.number else row.file
+
+
+def _joined(texts: Iterable[str]) -> dict[str, list[Any]]:
+    """Many rows have the same values, and then share one list."""
+    shared: dict[str, list[Any]] = {}
+    rows = (row for text in texts for row in msgspec.json.decode(text).items())
+    return {key: shared.setdefault(to_json(values), values) for key, values in rows}

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 import msgspec
 
 from deepagent_platform.errors import StoreError, UsageError
-from deepagent_platform.events import AnyEvent, Event, RunStarted, Status, TaskFinished, Totals
+from deepagent_platform.events import AnyEvent, Event, RunStarted, Status, TaskFinished, ToolFinished, Totals
 from deepagent_platform.store import blobs
 from deepagent_platform.util.text import digest
 
@@ -180,15 +180,14 @@ class Store:
             for row in rows:
                 yield from (event for event in reversed(_whole(database, *row)) if isinstance(event, kind))
 
-    def mentioning(self, text: str, kind: type[E]) -> list[E]:
-        """Events of one kind, of any run and the oldest first, from the rows that hold a text."""
-        if not self.path.exists():
-            return []
+    def outputs_of(self, tool: str, text: str) -> list[Any]:
+        """What a tool gave in any run, the oldest first. Only the rows of the log that hold the text are read."""
         with self._open() as database:
             rows = database.execute(
                 "SELECT checksum, events FROM log WHERE instr(events, ?) ORDER BY id", (text.encode(),)
             )
-            return [event for row in rows for event in _checked(*row) if isinstance(event, kind)]
+            calls = (event for row in rows for event in _checked(*row) if isinstance(event, ToolFinished))
+            return [call.output for call in calls if call.name == tool and call.ok]
 
     def last_start(self, run: int) -> RunStarted:
         for start in self.latest_first(run, RunStarted):

@@ -48,12 +48,9 @@ def _plain(value: Any) -> Any:
 
 def _rows(sheet: Any, name: str) -> Iterator[Row]:
     sheet.reset_dimensions()  # many programs state them wrongly
-    width = 0
     with _as_a_workbook(name):
         for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            row = Row(line, [*map(_plain, values)], line)
-            width = max(width, filled := extent(row))
-            yield Row(line, row.cells[:filled] + [None] * (width - filled), line)
+            yield Row(line, [*map(_plain, values)], line, is_sparse=True)
 
 
 def _chosen(data: bytes, name: str, sheet: str | None) -> Any:
@@ -77,11 +74,7 @@ def _chosen(data: bytes, name: str, sheet: str | None) -> Any:
 
 def read(data: bytes, name: str, sheet: str | None) -> Table | None:
     """A formula gives the value that was saved with it."""
-    rows = list(_rows(_chosen(data, name, sheet), name))
-    width = max((len(row.cells) for row in rows), default=0)
-    for row in rows:
-        row.cells.extend([None] * (width - len(row.cells)))
-    return table_of(rows, name)
+    return table_of(_rows(_chosen(data, name, sheet), name), name)
 
 
 def _legal(text: str) -> str:

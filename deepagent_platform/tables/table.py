@@ -22,6 +22,8 @@ class Row(NamedTuple):
     line: int
     cells: list[Any]
     last_line: int
+    is_sparse: bool = False
+    """Its format leaves out the empty cells at its end."""
 
 
 @dataclass
@@ -35,7 +37,8 @@ class Table:
 
     def record(self, row: Row) -> dict[str, Any]:
         """As a model gets it."""
-        return dict(zip(self.header, map(tidied, row.cells), strict=False))
+        cells = row.cells + [None] * len(self.header) if row.is_sparse else row.cells
+        return dict(zip(self.header, map(tidied, cells), strict=False))
 
 
 def tidied(cell: Any) -> Any:
@@ -64,8 +67,13 @@ def _header_index(sample: list[Row]) -> int:
     if extent(sample[0]) >= width and len(_filled(sample[0])) > 1:
         return 0
     # Else it could be one column of texts with the separator in them.
-    is_even = sum(len(row.cells) >= len(header.cells) for row in below) >= 0.9 * len(below)
-    is_set_apart = header.line > above[-1].last_line + 1 or len(above[0].cells) >= width or " " in _filled(above[0])[0]
+    is_even = sum(row.is_sparse or len(row.cells) >= len(header.cells) for row in below) >= 0.9 * len(below)
+    is_set_apart = (
+        header.line > above[-1].last_line + 1
+        or header.is_sparse
+        or len(above[0].cells) >= width
+        or " " in _filled(above[0])[0]
+    )
     has_numbers = any(_NUMBER.fullmatch(text) for row in below for text in _filled(row))
     is_prose = any(isinstance(cell, str) and cell.startswith(" ") for cell in header.cells) and not has_numbers
     return index if is_even and (is_set_apart or has_numbers) and not is_prose else 0

@@ -3,13 +3,12 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from deepagent_platform.agents.setup import AgentSetup
-from deepagent_platform.events import Read, TaskFinished, ToolFinished
+from deepagent_platform.events import Read, TaskFinished
 from deepagent_platform.store.database import Store
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.store.state import Script, Task
@@ -53,18 +52,17 @@ class TaskCache:
                 return replace(result, task=task.id, fingerprint=fingerprint, source=source, at=time.time())
         return None
 
-    async def kept_rows(self, job: str) -> dict[str, Any]:
-        """What earlier runs' tasks gave for the rows of this `map` job, where all that they read still holds."""
-        rows: dict[str, Any] = {}
-        holds: dict[str, bool] = {}
-        for event in await self._journal.writer.submit(lambda store: store.mentioning(job, ToolFinished)):
-            if event.name == KEEP_ROWS and event.ok and event.output.get("job") == job:
-                reads = msgspec.convert(event.output["reads"], list[Read])
+    async def kept_rows(self, version: str) -> list[str]:
+        """What stored tasks gave for the rows of this `map` job, the oldest first, where their reads still hold."""
+        kept, holds = [], {}
+        for record in await self._journal.writer.submit(lambda store: store.outputs_of(KEEP_ROWS, version)):
+            if record["version"] == version and record["reads"] is not None:
+                reads = msgspec.convert(record["reads"], list[Read])
                 if (key := digest(reads)) not in holds:
                     holds[key] = await self._calls.still_hold(reads)
                 if holds[key]:
-                    rows |= event.output["rows"]
-        return rows
+                    kept.append(record["rows"])
+        return kept
 
 
 def fingerprint_of_instructions(texts: Sequence[str]) -> str:

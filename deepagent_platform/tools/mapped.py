@@ -1,7 +1,7 @@
 """The rows of a `map` job. A result belongs to the text of its row, not its place, so it cannot land on another."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ class Job(msgspec.Struct):
     limit: int | None = None
     output: str | None = None
     skip: str | None = None
+    version: str = ""
+    """A fingerprint of all that decides a row's result."""
+    reuse: bool = True
 
 
 class Row(NamedTuple):
@@ -32,6 +35,22 @@ class Row(NamedTuple):
     number: int
     key: str
     text: str
+
+    @property
+    def place(self) -> int | str:
+        return self.number or self.file
+
+    @property
+    def size(self) -> int:
+        """In a pack, with its id."""
+        return len(self.text.encode()) + 12
+
+
+class Filled(NamedTuple):
+    """By the place of each row: its line, or for a folder its file."""
+
+    values: dict[Any, list[Any]]
+    errors: dict[Any, str]
 
 
 @dataclass
@@ -64,28 +83,36 @@ class Mapped:
         for name in filter(self._names.__contains__, self.job.columns):
             raise ToolError(f'{self.job.source} has a column "{name}" already; give the new one another name')
 
-    def outcomes(self, results: Mapping[str, list[Any]], errors: Mapping[str, str]) -> list[tuple[Row, list[Any], str]]:
-        """Each row, with its values, or with why it has none."""
-        empty = [None] * len(self.job.columns)
-        return [
-            (
-                row._replace(text=""),
-                results.get(row.key, empty),
-                "" if row.key in results else errors.get(row.key, _CHANGED),
-            )
-            for row in self.rows()
-        ]
+    def filled(self, results: Mapping[str, list[Any]], errors: Mapping[str, str]) -> Filled:
+        filled, empty = Filled({}, {}), [None] * len(self.job.columns)
+        for row in self.rows():
+            filled.values[row.place] = results.get(row.key, empty)
+            if row.key not in results:
+                filled.errors[row.place] = errors.get(row.key, _CHANGED)
+        return filled
 
-    def table(self, outcomes: list[tuple[Row, list[Any], str]], output: str, original: bytes | None = None) -> bytes:
+    def table(self, filled: Filled, output: str, original: bytes | None = None) -> bytes:
         """`original` is the input as it is on the disk, with any private keys."""
-        columns, has_errors = list(self.job.columns), any(error for _, _, error in outcomes)
-        if has_errors:
+        columns, added = list(self.job.columns), filled.values
+        if filled.errors:
             names = ("error", *(f"error {number}" for number in range(2, 1000)))
             columns.append(next(name for name in names if name not in columns and name not in self._names))
-        added = [(row, [*values, error or None] if has_errors else values) for row, values, error in outcomes]
+            added = {place: [*values, filled.errors.get(place)] for place, values in added.items()}
         if self.input.form == "files":
-            return writing.from_records([({"file": row.file}, values) for row, values in added], columns, output)
+            return writing.from_records([({"file": file}, values) for file, values in added.items()], columns, output)
         source = self.input.source(self.input.paths[0])
         source.data = source.data if original is None else original
-        by_number = {row.number: values for row, values in added}
-        return writing.extended(source, columns, by_number, output, cuts_off=len(outcomes) == self.job.limit)
+        return writing.extended(source, columns, added, output, cuts_off=len(added) == self.job.limit)
+
+
+def packs_of(rows: Iterable[Row], most: int, usual_bytes: int) -> Iterator[list[Row]]:
+    pack: list[Row] = []
+    size = 0
+    for row in rows:
+        if pack and (len(pack) >= most or size + row.size > usual_bytes):
+            yield pack
+            pack, size = [], 0
+        pack.append(row)
+        size += row.size
+    if pack:
+        yield pack

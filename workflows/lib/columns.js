@@ -1,4 +1,5 @@
 // The new columns of a table: how they are written, asked for and checked.
+import { list } from "./text.js";
 import { badInput } from "./work.js";
 
 const TYPES = { text: "string", string: "string", boolean: "boolean", integer: "integer", number: "number" };
@@ -38,12 +39,16 @@ export function valueFor({ type, labels, isOptional }, given) {
   return (type === "integer" ? Number.isSafeInteger(number) : Number.isFinite(number)) ? number : undefined;
 }
 
-/** The columns in words, for a model that is not shown their schema. */
-export function inWords(columns) {
-  const lines = columns.map(({ name, type, labels }) => {
-    if (!labels) return `${name}: ${{ string: "a short text", boolean: "true or false" }[type] ?? "a number"}`;
-    const question = columns.length > 1 ? `${name}: one of` : "Which of these labels fits the item best?";
-    return [question, ...labels.map((label) => `- ${label}`)].join("\n");
-  });
-  return lines.join("\n");
+function kindOf({ type, labels, isOptional }) {
+  if (labels) return `one of\n${list(labels)}`;
+  const kinds = { string: "a short text", boolean: "true or false", integer: "a whole number", number: "a number" };
+  return kinds[type] + (isOptional ? ", or null if there is none" : "");
+}
+
+export const inWords = (columns) => columns.map((column) => `${column.name}: ${kindOf(column)}`).join("\n");
+
+/** For a small model, which is not shown a schema. */
+export function askedOfOne(columns) {
+  const [{ labels }] = columns;
+  return labels && columns.length === 1 ? `Choose the closest of these:\n${list(labels)}` : inWords(columns);
 }
