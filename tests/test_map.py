@@ -6,13 +6,17 @@ import io
 import json
 import random
 import re
+import signal
 import zipfile
 
 import openpyxl
 import pytest
 from openpyxl.chart import BarChart, Reference
+from openpyxl.styles import Font
+from openpyxl.worksheet.filters import AutoFilter
+from openpyxl.worksheet.table import Table
 
-from tests.project import lead
+from tests.project import lead, wait_for
 from tests.scripted import Reply, call, http_error, submit
 
 COLUMNS = ("--column", "team=billing,bug", "--column", "urgent=boolean")
@@ -106,6 +110,7 @@ def workbook(project):
         ["007", "=1+1"],
     ):
         sheet.append(row)
+    sheet["B6"].data_type = "s"
     sheet["B4"].font = sheet["H4"].font = openpyxl.styles.Font(bold=True)
     (chart := BarChart()).add_data(Reference(sheet, 1, 4, 1, 4))
     sheet.add_chart(chart, "J1")
@@ -144,6 +149,43 @@ def test_a_workbook_keeps_all_that_it_had(project, server):
     assert project.js("(await readItems({source: 'in.xlsx#Empty'})).items") == [
         {"id": "in.xlsx:2", "text": '{"x":"pay"}'}
     ]
+
+
+def sheet_of(*rows):
+    sheet = openpyxl.Workbook().active
+    for row in rows:
+        sheet.append(row)
+    return sheet
+
+
+def test_a_formatted_table_takes_the_new_columns_and_its_totals_are_no_row(project, server):
+    sheet = sheet_of(["who", "text", "sum"], ["Ann", "pay", 11.110000000000001], [None, "x", 2.0], ["Total"])
+    sheet["C4"], sheet["C1"].font = "=SUM(C2:C3)", Font(bold=True)
+    sheet.merge_cells("A2:A3")
+    sheet.add_table(Table(displayName="T", ref="A1:C4", totalsRowCount=1, autoFilter=AutoFilter("A1:C3")))
+    sheet.parent.save(project.root / "in.xlsx")
+    result = openpyxl.load_workbook(io.BytesIO(mapped(project, "in.xlsx", "out.xlsx"))).active
+    assert [json.loads(text) for text in items_in(server.requests[0]).values()] == [
+        {"who": "Ann", "text": "pay", "sum": 11.11},
+        {"who": "Ann", "text": "x", "sum": 2},
+    ]
+    table = result.tables["T"]
+    assert (table.ref, table.autoFilter.ref, table.column_names[3:]) == ("A1:E4", "A1:E3", ["team", "urgent"])
+    assert [cell.value for cell in result["D"]] == ["team", "billing", "bug", None]
+    assert result["D1"].font.bold
+
+
+def test_a_formula_with_no_value_and_a_header_of_two_rows_are_not_guessed_at(project, server):
+    sheet = sheet_of(["text", "both"], ["pay", "=A2&A2"])
+    sheet.parent.save(project.root / "in.xlsx")
+    assert "the formula in B2 has no saved value" in project.cli("map", "in.xlsx", "i", *COLUMNS, code=2).stderr
+    sheet = sheet_of(["id", "customer"], [None, "name", "city"], [1, "Ann", "Oslo"])
+    sheet.merge_cells("A1:A2")
+    sheet.parent.save(project.root / "two.xlsx")
+    assert "merged over rows 1 to 2" in project.cli("map", "two.xlsx", "i", *COLUMNS, code=2).stderr
+    assert server.count == 0
+    result = openpyxl.load_workbook(io.BytesIO(mapped(project, "in.xlsx", "out.xlsx", "--use", "text"))).active
+    assert [*result.values][1] == ("pay", "=A2&A2", "billing", False)
 
 
 def test_json_lines_a_folder_a_pipe_and_a_file_from_elsewhere(project, tmp_path):
@@ -275,6 +317,8 @@ def test_a_stopped_run_writes_nothing_and_a_row_that_changed_meanwhile_gets_no_s
         (["-o", "no/out.csv"], "no folder"),
         (["--column", "text"], 'has a column "text" already'),
         (["--column", "size=bolean"], "needs a type"),
+        (["--column", "size=s,m, late=boolean"], "several columns"),
+        (["--column", "late:boolean"], "name=boolean"),
         (["--column", "team"], "the same name"),
         (["--use", "txet"], 'did you mean "text"?'),
         (["--subagent", "wroker"], 'did you mean "worker"?'),
@@ -332,6 +376,20 @@ def test_it_goes_through_one_batch(project, server):
     assert (mapped(project, "in.csv", "out.csv", "--batch"), server.batches.sizes) == (expected(1500), [75])
 
 
+def test_a_job_whose_batch_is_out_is_not_started_again(project, server):
+    project.write("in.csv", numbered(30))
+    server.batches.is_held = True
+    command = ("map", "in.csv", "i", *COLUMNS, "--batch")
+    process = project.start(*command)
+    wait_for(lambda: "0 of 2 done" in process.stderr.readline())
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert "this job has a batch at the provider" in project.cli(*command, code=2).stderr
+    server.batches.is_held = False
+    assert project.cli("resume").stdout.encode() == project.cli(*command).stdout.encode() == expected(30)
+    assert server.batches.sizes == [2]
+
+
 def test_the_lead_gets_the_rows_or_a_virtual_file(project, server):
     project.write("in.csv", numbered(2))
     args = {"input": "in.csv", "instruction": "Route it", "columns": ["team=billing,bug", "urgent=boolean"]}
@@ -340,6 +398,7 @@ def test_the_lead_gets_the_rows_or_a_virtual_file(project, server):
     ]
     server.brain = lead(*calls, tasks=mapper())
     assert project.outcome("run", "go").files == {"out.csv": expected(2).decode()}
-    rows, refusal, _ = server.lead[-1].results
+    rows, refusal, written = server.lead[-1].results
     assert json.loads(rows)["rows"][1] == {"row": 3, "team": "billing", "urgent": False}
     assert "is the input" in refusal
+    assert json.loads(written)["counts"] == {"team": {"bug": 1, "billing": 1}, "urgent": {"true": 1, "false": 1}}

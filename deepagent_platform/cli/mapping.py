@@ -1,14 +1,19 @@
 """`deepagent map`."""
 
 import os
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from deepagent_platform.cli.options import RUN, Flags, with_flags
 from deepagent_platform.cli.running import run_workflow
 from deepagent_platform.errors import ToolError, UsageError
+from deepagent_platform.util.text import digest
+
+if TYPE_CHECKING:
+    from deepagent_platform.team import Team
 
 
 @click.command("map")
@@ -49,7 +54,25 @@ def map_rows(flags: Flags, source: str, output: Path | None, sheet: str | None, 
     args |= {"input": f"{source}#{sheet}" if sheet else source, "as": form, "format": "keys"}
     if output and output.resolve().is_relative_to(workspace := (flags.workspace or Path()).resolve()):
         args["skip"] = output.resolve().relative_to(workspace).as_posix()
-    return run_workflow(flags, "map", args, {"map": True, "output": output and str(output.absolute())})
+    job = digest([str((flags.workspace or Path()).resolve()), args["input"], args["instruction"], args["columns"]])
+    check = partial(_refuse_while_a_batch_has, job) if args["reuse"] and not args["dry_run"] else None
+    return run_workflow(flags, "map", args, {"map": job, "output": output and str(output.absolute())}, check)
+
+
+def _refuse_while_a_batch_has(job: str, team: "Team") -> None:
+    """Its rows are paid for, though no result is here yet."""
+    from deepagent_platform.events import BatchEnded, BatchPlanned
+
+    with team.store() as store:
+        for run in store.runs("status != 'done' AND kind = 'workflow'"):
+            if store.last_start(run.number).options["presentation"].get("map") != job:
+                continue
+            ended = {event.batch for event in store.latest_first(run.number, BatchEnded)}
+            if any(event.batch not in ended for event in store.latest_first(run.number, BatchPlanned)):
+                raise UsageError(
+                    f'this job has a batch at the provider; "deepagent resume {run.id}" collects it, '
+                    "and --no-reuse pays for its rows again"
+                )
 
 
 def _check_output(output: Path, source: str) -> None:

@@ -1,7 +1,8 @@
 """The commands that run something."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +10,9 @@ from deepagent_platform.cli.options import CHAT, RUN, Flags, pairs, with_flags
 from deepagent_platform.cli.terminal import answer, say
 from deepagent_platform.errors import UsageError
 from deepagent_platform.interpreter.process import Process
+
+if TYPE_CHECKING:
+    from deepagent_platform.team import Team
 
 _MAX_INPUT_BYTES = 128 * 2**20
 
@@ -39,12 +43,20 @@ def run(flags: Flags, prompt: str) -> int:
     return drive(flags, flags.team(), "run", lambda session: session.ask(prompt), process=process)
 
 
-def run_workflow(flags: Flags, name: str, args: dict[str, Any], presentation: dict[str, Any]) -> int:
+def run_workflow(
+    flags: Flags,
+    name: str,
+    args: dict[str, Any],
+    presentation: dict[str, Any],
+    check: Callable[["Team"], None] | None = None,
+) -> int:
     process = Process()
     from deepagent_platform.cli.drive import drive
 
     team = flags.team()
     team.registry.workflow(name).bind(args)
+    if check:
+        check(team)
     stdin = _standard_input() if args.get("input") == "-" else None
     title = " ".join([name, *(f"{key}={value}" for key, value in args.items() if value)])
     return drive(

@@ -1,5 +1,6 @@
 """The helpers that the `map` workflow imports."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from deepagent_platform.events import Notice
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tasks.cache import KEEP_ROWS, TaskCache
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
-from deepagent_platform.util.text import some, to_json
+from deepagent_platform.util.text import as_text, some, to_json
 from deepagent_platform.workspace.view import Workspace
 from deepagent_platform.workspace.writing import Writer
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from deepagent_platform.tools.mapped import Filled, Mapped, Row
 
 _OBJECT = {"type": "object"}
+_MOST_COUNTED = 20
 
 
 @dataclass
@@ -116,11 +118,15 @@ class Mapping:
             for place, own in values.items()
         ]
 
-    async def _write(self, args: Args, caller: Caller) -> str:
+    async def _write(self, args: Args, caller: Caller) -> dict[str, Any]:
         mapped, filled = await self.filled(args, caller.agent)
         path = self._output_of(mapped)
         Writer(self.workspace, caller.agent).put(path, await self.workspace.threads.run(mapped.table, filled, path))
-        return path
+        counts = {
+            name: Counter(as_text(own[index]) for place, own in filled.values.items() if place not in filled.errors)
+            for index, name in enumerate(mapped.job.columns)
+        }
+        return {"wrote": path, "counts": {name: dict(own) for name, own in counts.items() if len(own) <= _MOST_COUNTED}}
 
 
 def _name_of(row: "Row") -> str:

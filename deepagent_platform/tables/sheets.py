@@ -2,31 +2,25 @@
 
 import datetime
 import io
-import posixpath
-import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from xml.sax.saxutils import escape
 
 import openpyxl
-from defusedxml import ElementTree
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-from openpyxl.utils import column_index_from_string, get_column_letter
+from openpyxl.utils import get_column_letter
 
 from deepagent_platform.errors import ToolError, describe
-from deepagent_platform.tables.table import Row, Table, extent, table_of
+from deepagent_platform.tables.sheet_columns import changed_parts, legal
+from deepagent_platform.tables.sheet_xml import Area, SheetXml
+from deepagent_platform.tables.table import Row, Table, Unsaved, extent, table_of
 from deepagent_platform.util.text import as_text, one_line, some
 
 MAX_UNPACKED_BYTES = 2**30
-_LONGEST_CELL = 32_767
+_DIGITS = 15  # that a spreadsheet keeps of a number
 _OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
-_ROW = re.compile(r"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
-_CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
-_PLACE = re.compile(r"""\br=["']([A-Z]*)(\d+)""")
 
 
 @contextmanager
@@ -41,6 +35,9 @@ def _as_a_workbook(name: str) -> Iterator[None]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        value = float(f"{value:.{_DIGITS}g}")
+        return int(value) if value.is_integer() and abs(value) < 10**_DIGITS else value
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     return str(value) if isinstance(value, datetime.date | datetime.time | datetime.timedelta) else value
@@ -73,12 +70,35 @@ def _chosen(data: bytes, name: str, sheet: str | None) -> Any:
 
 
 def read(data: bytes, name: str, sheet: str | None) -> Table | None:
-    """A formula gives the value that was saved with it."""
-    return table_of(_rows(_chosen(data, name, sheet), name), name)
+    """A formula gives the value that was saved with it, and a table's totals are no row."""
+    chosen = _chosen(data, name, sheet)
+    with _as_a_workbook(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        xml = SheetXml(archive, chosen.title)
+        merged, totals, unsaved = xml.merged(), xml.totals_rows(), set(xml.unsaved_formulas())
+    tall = [area for area in merged if area.left == area.right and area.top < area.bottom]
+    rows = (row for row in _rows(chosen, name) if row.line not in totals)
+    table = table_of(_as_shown(rows, tall, unsaved, name), name)
+    for area in tall:
+        if table and area.top <= table.header_line <= area.bottom:
+            raise ToolError(f"{name}: the header is merged over rows {area.top} to {area.bottom}; make it one row")
+    return table
 
 
-def _legal(text: str) -> str:
-    return ILLEGAL_CHARACTERS_RE.sub("\ufffd", text).replace("\ufffe", "").replace("\uffff", "")[:_LONGEST_CELL]
+def _as_shown(rows: Iterator[Row], tall: list[Area], unsaved: set[tuple[int, int]], name: str) -> Iterator[Row]:
+    """A cell that is merged over several rows holds for each of them."""
+    starts = {(area.top, area.left): area.bottom for area in tall}
+    above: dict[int, tuple[int, Any]] = {}
+    for row in rows:
+        for column, value in enumerate(row.cells if starts or unsaved else (), 1):
+            if (row.line, column) in unsaved:
+                row.cells[column - 1] = Unsaved(f"{name}: the formula in {get_column_letter(column)}{row.line}")
+            if (row.line, column) in starts:
+                above[column] = starts[row.line, column], value
+        for column, (bottom, value) in above.items():
+            if row.line <= bottom and extent(row):
+                row.cells.extend([None] * (column - len(row.cells)))
+                row.cells[column - 1] = row.cells[column - 1] or value
+        yield row
 
 
 def write(rows: Iterable[list[Any]]) -> bytes:
@@ -86,9 +106,9 @@ def write(rows: Iterable[list[Any]]) -> bytes:
     sheet = book.create_sheet("Sheet1")
 
     def cell(value: Any) -> Any:
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_DIGITS):
             return value
-        text = WriteOnlyCell(sheet, _legal(as_text(value)))
+        text = WriteOnlyCell(sheet, legal(as_text(value)))
         text.data_type = "s"  # also where it starts as a formula does
         return text
 
@@ -99,78 +119,11 @@ def write(rows: Iterable[list[Any]]) -> bytes:
 
 
 def extend(data: bytes, name: str, sheet: str | None, added: Mapping[int, list[Any]]) -> bytes:
-    """The same workbook, with more cells in these rows.
-
-    Only that sheet's XML is touched. Saving through openpyxl would lose charts, images and the values of formulas.
-    """
+    """The same workbook, with more cells in these rows."""
     title, output = _chosen(data, name, sheet).title, io.BytesIO()
     with _as_a_workbook(name), zipfile.ZipFile(io.BytesIO(data)) as old:
-        path = _path_of_sheet(old, title)
+        changed = changed_parts(SheetXml(old, title), added)
         with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as new:
             for entry in old.namelist():
-                content = old.read(entry)
-                new.writestr(entry, _extended(content.decode(), added).encode() if entry == path else content)
+                new.writestr(entry, changed.get(entry) or old.read(entry))
     return output.getvalue()
-
-
-def _path_of_sheet(archive: zipfile.ZipFile, title: str) -> str:
-    def targets(owner: str) -> dict[str, tuple[str, str]]:
-        folder, name = posixpath.split(owner)
-        relations = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
-        return {
-            each.attrib["Id"]: (
-                each.attrib["Type"],
-                posixpath.normpath(posixpath.join("/", folder, each.attrib["Target"]))[1:],
-            )
-            for each in relations
-        }
-
-    book = next(path for kind, path in targets("").values() if kind.endswith("/officeDocument"))
-    sheet = next(
-        each for each in ElementTree.fromstring(archive.read(book)).iterfind(".//{*}sheet") if each.get("name") == title
-    )
-    return targets(book)[next(value for key, value in sheet.attrib.items() if key.endswith("}id"))][1]
-
-
-def _cells_in(row: str) -> Iterator[tuple[int, re.Match[str]]]:
-    column = 0
-    for cell in _CELL.finditer(row):
-        place = _PLACE.search(cell[2])
-        column = column_index_from_string(place[1]) if place else column + 1
-        yield column, cell
-
-
-def _extended(xml: str, added: Mapping[int, list[Any]]) -> str:
-    width = max(
-        (column for row in _ROW.finditer(xml) for column, cell in _cells_in(row[3] or "") if cell[3]), default=0
-    )
-    count, line = max(map(len, added.values())), 0
-
-    def extended(row: re.Match[str]) -> str:
-        nonlocal line
-        prefix, attributes = row[1], row[2]
-        place = _PLACE.search(attributes)
-        line = int(place[2]) if place else line + 1
-        if line not in added:
-            return row[0]
-        # Past the table there may be cells that have only a style.
-        own = "".join(cell[0] for column, cell in _cells_in(row[3] or "") if column <= width)
-        new = "".join(
-            _cell(prefix, f"{get_column_letter(width + n)}{line}", value) for n, value in enumerate(added[line], 1)
-        )
-        return f"<{prefix}row{re.sub(r' spans=.[^ ]*', '', attributes)}>{own}{new}</{prefix}row>"
-
-    xml = _ROW.sub(extended, xml)
-    return re.sub(
-        r'(<(?:\w+:)?dimension ref=")[^"]*', rf"\g<1>A1:{get_column_letter(width + count)}{line}", xml, count=1
-    )
-
-
-def _cell(prefix: str, place: str, value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool | int | float):
-        kind, number = ("b", int(value)) if isinstance(value, bool) else ("n", value)
-        return f'<{prefix}c r="{place}" t="{kind}"><{prefix}v>{number}</{prefix}v></{prefix}c>'
-    text = f'<{prefix}t xml:space="preserve">{escape(_legal(as_text(value)))}</{prefix}t>'
-    return f'<{prefix}c r="{place}" t="inlineStr"><{prefix}is>{text}</{prefix}is></{prefix}c>'

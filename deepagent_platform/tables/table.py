@@ -26,6 +26,19 @@ class Row(NamedTuple):
     """Its format leaves out the empty cells at its end."""
 
 
+@dataclass(frozen=True)
+class Unsaved:
+    """A formula with no value, as a program that does not calculate saves it."""
+
+    place: str
+
+
+def require_values(cells: Iterable[Any]) -> None:
+    for cell in cells:
+        if isinstance(cell, Unsaved):
+            raise ToolError(f"{cell.place} has no saved value; open the file in a spreadsheet program, and save it")
+
+
 @dataclass
 class Table:
     name: str
@@ -86,6 +99,7 @@ def table_of(rows: Iterable[Row], name: str, advice: str = "") -> Table | None:
         return None
     index = _header_index(sample)
     first = sample[index]
+    require_values(first.cells)
     header = [
         as_text(tidied(cell)) or f"column {number}" for number, cell in enumerate(first.cells[: extent(first)], 1)
     ]

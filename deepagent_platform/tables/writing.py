@@ -8,6 +8,7 @@ from typing import Any
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tables import delimited
 from deepagent_platform.tables.reading import LINE, Source, form_of
+from deepagent_platform.tables.table import require_values
 
 OUTPUTS = (".csv", ".tsv", ".xlsx", ".jsonl")
 Added = Mapping[int, list[Any]]
@@ -42,6 +43,7 @@ def extended(source: Source, columns: list[str], added: Added, output: str, *, c
         return sheets.extend(source.data, source.name, source.sheet, with_header)
     width = len(table.header)
     rows = [((row.cells + [""] * width)[:width], added[row.line]) for row in table.rows if row.line in added]
+    require_values(cell for own, _ in rows for cell in own)
     if source.form == form == "csv":
         return mark + delimited.write([(table.header, columns), *rows], _separator_for(output)).encode()
     return from_records([(dict(zip(table.header, own, strict=True)), new) for own, new in rows], columns, output)

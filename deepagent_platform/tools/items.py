@@ -75,9 +75,8 @@ class Input:
         source = self.source(path)
         if table := source.table():
             if table.has_title:
-                self.notes.append(
-                    f"{source.name}: the header is on line {table.header_line}; the title above it is no row"
-                )
+                place = f"{'in row' if self.form == 'xlsx' else 'on line'} {table.header_line}"
+                self.notes.append(f"{source.name}: the header is {place}; the title above it is no item")
             yield from ((source.name, row.line, table.record(row)) for row in table.rows)
         yield from ((source.name, number, value) for number, value in source.values())
 
@@ -85,8 +84,13 @@ class Input:
         """As a model gets a record."""
         if isinstance(value, str):
             return value.encode(errors="replace").decode()
-        if self.form in ("csv", "xlsx"):
-            return hide_keys(to_json(value)) if self.form == "xlsx" else to_json(value)
+        if self.form == "xlsx":
+            from deepagent_platform.tables.table import require_values
+
+            require_values(value.values())
+            return hide_keys(to_json(value))
+        if self.form == "csv":
+            return to_json(value)
         return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
 
 

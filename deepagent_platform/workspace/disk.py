@@ -145,7 +145,8 @@ def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "r
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ToolError(f"{path} is UTF-16; save it as UTF-8")  # text, so not to be skipped like a binary
     if b"\0" in data[:8192]:
-        raise NotText(f"{path} is binary, not UTF-8 text")
+        advice = "; workflows and readItems take it as a table" if path.lower().endswith(".xlsx") else ""
+        raise NotText(f"{path} is binary, not UTF-8 text{advice}")
     try:
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:

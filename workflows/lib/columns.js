@@ -10,6 +10,10 @@ export function parseColumn(spec) {
   const kind = rest.join("=").trim();
   const column = { name: name.trim(), type: TYPES[(kind || "text").toLowerCase().replace(/\?$/, "")] };
   if (!column.name) throw badInput(`the column "${spec}" has no name; write name, name=boolean or name=a,b,c`);
+  if (/(:\s*(text|string|bool(ean)?|integer|number)|^\S+\?)$/i.test(column.name) && !kind) {
+    throw badInput(`write the column "${spec}" as name, name=boolean, name=number? or name=a,b,c`);
+  }
+  if (/\w=\w/.test(kind)) throw badInput(`"${spec}" looks like several columns; give each one by itself, in a list`);
   if (typeof column.type === "string") return { ...column, isOptional: kind.endsWith("?") };
   const labels = [...new Set(kind.split(",").map((label) => label.trim()))].filter(Boolean);
   if (labels.length < 2) {

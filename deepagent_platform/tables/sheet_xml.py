@@ -1,0 +1,75 @@
+"""What a workbook's XML says of one sheet, beyond the values that openpyxl streams."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from defusedxml import ElementTree
+from openpyxl.utils import column_index_from_string, range_boundaries
+
+ROW = re.compile(r"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
+PLACE = re.compile(r"""\br=["']([A-Z]*)(\d+)""")
+_CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
+_MERGED = re.compile(r"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_FORMULA = re.compile(r"<(?:\w+:)?f[ />]")
+_VALUE = re.compile(r"<(?:\w+:)?v>[^<]")
+
+
+class Area(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def area_of(reference: str) -> Area:
+    return Area(*(side or 0 for side in range_boundaries(reference)))
+
+
+def cells_in(row: str) -> Iterator[tuple[int, re.Match[str]]]:
+    column = 0
+    for cell in _CELL.finditer(row):
+        place = PLACE.search(cell[2])
+        column = column_index_from_string(place[1]) if place else column + 1
+        yield column, cell
+
+
+def _relations(archive: zipfile.ZipFile, owner: str, kind: str) -> dict[str, str]:
+    """The paths of the parts of one kind that a part refers to, by id."""
+    folder, name = posixpath.split(owner)
+    path = posixpath.join(folder, "_rels", f"{name}.rels")
+    if path not in archive.namelist():
+        return {}
+    return {
+        each.attrib["Id"]: posixpath.normpath(posixpath.join("/", folder, each.attrib["Target"]))[1:]
+        for each in ElementTree.fromstring(archive.read(path))
+        if each.attrib["Type"].endswith(f"/{kind}")
+    }
+
+
+class SheetXml:
+    def __init__(self, archive: zipfile.ZipFile, title: str) -> None:
+        [book] = _relations(archive, "", "officeDocument").values()
+        sheets = ElementTree.fromstring(archive.read(book)).iterfind(".//{*}sheet")
+        sheet = next(each for each in sheets if each.get("name") == title)
+        relation = next(value for key, value in sheet.attrib.items() if key.endswith("}id"))
+        self.path = _relations(archive, book, "worksheet")[relation]
+        self.text = archive.read(self.path).decode()
+        self.tables = {path: archive.read(path).decode() for path in _relations(archive, self.path, "table").values()}
+        """The ranges that are formatted as a table, by the path of their part."""
+
+    def merged(self) -> list[Area]:
+        return [area_of(match[1]) for match in _MERGED.finditer(self.text)]
+
+    def totals_rows(self) -> set[int]:
+        tables = map(ElementTree.fromstring, self.tables.values())
+        return {area_of(each.attrib["ref"]).bottom for each in tables if each.get("totalsRowCount", "0") != "0"}
+
+    def unsaved_formulas(self) -> Iterator[tuple[int, int]]:
+        """The row and column of each formula that no program has worked out. One that gave "" has the type `str`."""
+        for cell in _CELL.finditer(self.text) if _FORMULA.search(self.text) else ():
+            is_unsaved = cell[3] and _FORMULA.search(cell[3]) and not _VALUE.search(cell[3]) and "str" not in cell[2]
+            if is_unsaved and (place := PLACE.search(cell[2])):
+                yield int(place[2]), column_index_from_string(place[1])
