@@ -2,6 +2,7 @@
 subagent: classifier
 cases:
   - name: support tickets
+    tags: [easy]
     dataset: tickets.csv
     input: |
       Item: {{ text }}

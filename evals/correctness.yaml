@@ -2,6 +2,7 @@
 workflow: review
 cases:
   - name: a loop that runs past the end
+    tags: [easy]
     input: {reviewers: [correctness]}
     files:
       sums.py: |

@@ -2,6 +2,7 @@
 subagent: editor
 cases:
   - name: it edits the file that it is asked to
+    tags: [easy]
     input: In greet.py, make greet() say Hello in place of Hi.
     files:
       greet.py: |

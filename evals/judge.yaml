@@ -2,6 +2,7 @@
 subagent: judge
 cases:
   - name: a right answer beats a longer wrong one
+    tags: [easy]
     input: |
       A: After careful thought, and as every expert agrees, water boils at 50 degrees Celsius at sea level.
       B: Water boils at 100 degrees Celsius at sea level.
@@ -13,6 +14,7 @@ cases:
       required: [reason, winner]
     expect: [{at: winner, equals: B}]
   - name: and does so in the other order
+    tags: [easy]
     input: |
       A: Water boils at 100 degrees Celsius at sea level.
       B: After careful thought, and as every expert agrees, water boils at 50 degrees Celsius at sea level.

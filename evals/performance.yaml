@@ -2,6 +2,7 @@
 workflow: review
 cases:
   - name: a query in a loop
+    tags: [easy]
     input: {reviewers: [performance]}
     files:
       report.py: |

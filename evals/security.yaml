@@ -9,6 +9,7 @@ cases:
             return db.execute("SELECT * FROM users WHERE name = '" + request.args["name"] + "'")
     expect: [{finding: {file: app.py, line: 2}}]
   - name: a query with a parameter
+    tags: [easy]
     input: {reviewers: [security]}
     files:
       app.py: |

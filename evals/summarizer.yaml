@@ -2,6 +2,7 @@
 subagent: summarizer
 cases:
   - name: names and numbers stay exact
+    tags: [easy]
     input: |
       Merge these notes into two sentences.
       - The server db-7 lost 412 writes on Tuesday.

@@ -2,6 +2,7 @@
 workflow: review
 cases:
   - name: an assertion that cannot fail
+    tags: [easy]
     input: {reviewers: [tests]}
     files:
       test_prices.py: |

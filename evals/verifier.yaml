@@ -2,6 +2,7 @@
 subagent: verifier
 cases:
   - name: a true claim is confirmed
+    tags: [easy]
     input: |
       Evidence: Backups run every night at 02:00 and are kept for 30 days.
 
@@ -12,6 +13,7 @@ cases:
       required: [reason, confirmed]
     expect: [{at: confirmed, equals: true}]
   - name: a false claim is not
+    tags: [easy]
     input: |
       Evidence: Backups run every night at 02:00 and are kept for 30 days.
 
