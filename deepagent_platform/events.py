@@ -119,6 +119,8 @@ class Said(Event):
     kind: Literal[
         "prompt", "context", "instructions", "note", "recital", "repair", "reminder", "check_failed", "conflict"
     ] = "prompt"
+    images: list[str] = []
+    """As data URLs."""
 
 
 class Replied(Event):
@@ -176,6 +178,8 @@ class ToolFinished(Event):
     ok: bool = True
     effect: Effect = "none"
     read: Read | None = None
+    images: list[str] = []
+    """As data URLs."""
 
 
 class TodosChanged(Event):

@@ -67,6 +67,11 @@ class Team:
     def registry(self) -> Registry:
         return self._config.registry
 
+    def reloaded(self) -> Registry:
+        """The config as it is on disk now, or the last good one. It needs a running event loop."""
+        self._config.refresh()
+        return self.registry
+
     def store(self) -> Store:
         return Store(self.root)
 

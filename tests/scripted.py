@@ -103,7 +103,7 @@ class Request:
                 )
             else:
                 yield from (
-                    ("tool", item["output"], [item["call_id"]])
+                    ("tool", _text(item["output"]), [item["call_id"]])
                     if "call_id" in item
                     else (item["role"], _text(item["content"]), [])
                     for item in items
@@ -137,7 +137,7 @@ class Request:
                     output = response["response"].get("output", response["response"])
                     yield "tool", _json_text(output), [str(next(answered))]
                 else:
-                    yield "user", part["text"], []
+                    yield "user", part.get("text", ""), []
 
 
 def _calls(reply):

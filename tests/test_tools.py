@@ -8,6 +8,7 @@ import pytest
 
 from tests.conftest import needs
 from tests.project import REPOSITORY, lead, wait_for
+from tests.researchers import researcher
 from tests.scripted import Reply, call
 from tests.temporal import free_port
 
@@ -120,14 +121,10 @@ def test_the_public_git_server_works(project, server):
 
 @pytest.mark.slow
 def test_the_research_example_really_searches(project, server, tmp_path):
-    plan = call("write_todos", todos=[{"content": "Search", "status": "completed"}])
-    server.brain = lambda request: [
-        plan,
-        call("search", query="how long are backups kept"),
-        call("read_todos"),
-        "\n".join(request.results),
-    ][request.turn]
+    start = call("run_workflow", name="research", args={"question": "q", "search": "search"})
+    reading = researcher({"search for backups": ["Backups are kept for 35 days."]}, ["Five weeks."])
+    server.brain = lambda it: reading(it) if "submit_result" in it.tools else it.last if it.turn else start
     subprocess.run(["cp", "-r", REPOSITORY / "examples/research", tmp_path], check=True)
     env = {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": f"{server.url}/v1"}
     answer = project.cli("run", "go", "--config", tmp_path / "research", env=env).stdout
-    assert json.loads(answer.splitlines()[1])[0]["source"] == "backups.md"
+    assert 'search for backups: "Backups are kept for 35 days."' in answer

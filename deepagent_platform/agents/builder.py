@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from deepagent_platform.agents.capabilities.base import Capability
 from deepagent_platform.agents.capabilities.conventions import conventions_for
 from deepagent_platform.agents.capabilities.no_code import NoCode
+from deepagent_platform.agents.capabilities.skills import skills_of
 from deepagent_platform.agents.capabilities.small_model import SmallModel
 from deepagent_platform.agents.capabilities.todos import Todos
 from deepagent_platform.agents.client import ModelClient
@@ -17,6 +18,7 @@ from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tools.base import Tool
 from deepagent_platform.tools.calls import ToolCalls
+from deepagent_platform.tools.skills import SKILL
 from deepagent_platform.tools.toolbox import Toolbox
 from deepagent_platform.util.timing import Clock
 from deepagent_platform.workspace.view import Workspace
@@ -52,6 +54,10 @@ class AgentBuilder:
             help_ = SmallModel(self.journal.state, self.workspace, self.calls)
             built_in = {tool.name: tool for capability in capabilities[1:] for tool in capability.tools}
             capabilities = [help_.for_lead(listed, built_in, registry) if leading else help_.for_subagent(listed)]
+        has_own_tool = any(tool.name == SKILL for tool in listed)
+        if definition.skills and not (has_own_tool or capabilities[0].starts_with_a_call):
+            runs_in = self.workspace.root if registry.can_execute(definition) else None
+            capabilities.append(skills_of(definition.skills, runs_in))
         if conventions := conventions_for(definition, profile, self.workspace, self.journal):
             capabilities.append(conventions)
         if profile.is_last_resort:

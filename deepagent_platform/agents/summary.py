@@ -16,7 +16,8 @@ def _line(entry: Entry) -> str:
         return "\n".join(
             [f"agent: {entry.text}", *(f"agent calls {call.name}({to_json(call.args)})" for call in entry.calls)]
         )
-    return f"user: {entry.text}" if isinstance(entry, Said) else f"{entry.name} returned: {entry.output}"
+    line = f"user: {entry.text}" if isinstance(entry, Said) else f"{entry.name} returned: {entry.output}"
+    return f"{line}\n[say in the summary that this image is no longer shown]" if entry.images else line
 
 
 def _split(entries: list[Entry], max_tokens: int) -> int:

@@ -16,7 +16,7 @@ _COMMANDS = [
     *(reviewing.review, reviewing.dismiss, testing.test),
     *(history.runs, history.show, history.apply),
     *(configuring.validate, configuring.render, configuring.schema, configuring.init, configuring.eject),
-    *(serving.acp, serving.worker),
+    *(serving.serve, serving.login, serving.acp, serving.worker),
 ]
 
 

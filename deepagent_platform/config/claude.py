@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from deepagent_platform.config import providers
 from deepagent_platform.config.document import Document, Node, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place
-from deepagent_platform.config.schema import READ_TOOLS, WORKSPACE_TOOLS, Names, Section, Subagent
+from deepagent_platform.config.schema import READ_TOOLS, WEB_FETCH, WORKSPACE_TOOLS, Names, Section, Subagent
 from deepagent_platform.config.shape import check
 from deepagent_platform.util.text import count, nearest
 
@@ -24,7 +24,7 @@ _TOOLS = {
 }
 _ALIASES = ("inherit", "default", "sonnet", "opus", "haiku", "fable", "opusplan", "best")
 _OURS = [key for key in Subagent.model_fields if key not in ("system_prompt", "prompt_file", "vars")]
-_THEIRS = "color permissionMode skills hooks memory mcpServers background isolation effort initialPrompt"
+_THEIRS = "color permissionMode hooks memory mcpServers background isolation effort initialPrompt"
 _FIELD = re.compile(rf"({'|'.join([*_OURS, 'disallowedTools', 'maxTurns', *_THEIRS.split()])}):(?:\s|$)")
 _FRONT_MATTER = re.compile(r"\A(\s*)---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 
@@ -43,13 +43,18 @@ class Markdown:
     lacking: list[tuple[str, str, Place]] = field(default_factory=list)
 
 
-def read(start: Place) -> Markdown:
+def split_front_matter(start: Place, what: str, field: re.Pattern[str]) -> tuple[Document, str]:
+    """The front matter and the body. Where YAML fails, a line that matches `field` starts a key."""
     if not (match := _FRONT_MATTER.match(start.text)):
         raise start.error(
-            'a Markdown subagent starts with front matter between two "---" lines; add it, or move the file elsewhere'
+            f'{what} starts with front matter between two "---" lines; add it, or move the file elsewhere'
         )
     front = "\n" * (match[1].count("\n") + 1) + match[2]
-    markdown = Markdown(_front_matter(start, front), start.text[match.end() :])
+    return _front_matter(start, front, field), start.text[match.end() :]
+
+
+def read(start: Place) -> Markdown:
+    markdown = Markdown(*split_front_matter(start, "a Markdown subagent", _FIELD))
     document = markdown.document
     fields = document.root.value
     if "maxTurns" in fields:
@@ -63,9 +68,9 @@ def read(start: Place) -> Markdown:
     return markdown
 
 
-def _front_matter(start: Place, front: str) -> Document:
+def _front_matter(start: Place, front: str, field: re.Pattern[str]) -> Document:
     lines = front.split("\n")
-    starts = [number for number, line in enumerate(lines) if _FIELD.match(line)]
+    starts = [number for number, line in enumerate(lines) if field.match(line)]
     try:
         document = parse(start, front)
         description = document.root.value.get("description")
@@ -97,7 +102,13 @@ def _front_matter(start: Place, front: str) -> Document:
 
 
 def translate(
-    spec: Subagent, markdown: Markdown, models: Mapping[str, str], tools: list[str]
+    spec: Subagent,
+    markdown: Markdown,
+    models: Mapping[str, str],
+    tools: list[str],
+    skills: Collection[str],
+    *,
+    has_web: bool,
 ) -> tuple[Subagent, list[tuple[str, str, Place]]]:
     """Put their tool names and model aliases into ours. Also returns what has no counterpart.
 
@@ -110,6 +121,8 @@ def translate(
             return (f"{server}.{tool}" if tool else server,)
         if name in ("*", "default"):
             return READ_TOOLS
+        if has_web and name in ("WebFetch", WEB_FETCH):
+            return (WEB_FETCH,)
         own = _TOOLS.get(name, name)
         return (own,) if own in WORKSPACE_TOOLS and own not in tools else ()
 
@@ -122,11 +135,14 @@ def translate(
     ]
     place = markdown.document.place("tools")
     lacking = [("tool", name, place.find(name)) for name in asked if not ours(name) and name != "TodoWrite"]
+    place = markdown.document.place("skills")
+    lacking += [("skill", name, place.find(name)) for name in spec.skills or () if name not in skills]
     model = _model(spec.model or "inherit", models)
     if model is None and (spec.model or "inherit").lower().removesuffix("[1m]") not in _ALIASES:
         lacking.append(("model", str(spec.model), markdown.document.place("model")))
     update = {
         "tools": tuple(dict.fromkeys(granted)),
+        "skills": tuple(name for name in spec.skills or () if name in skills),
         "model": model,
         "todos": spec.todos or "TodoWrite" in asked,
     }

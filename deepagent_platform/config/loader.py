@@ -12,7 +12,17 @@ from typing import Any
 
 from wcmatch import glob
 
-from deepagent_platform.config import claude, dismissed, environment, instructions, providers, result_schema
+from deepagent_platform.config import (
+    claude,
+    dismissed,
+    environment,
+    grants,
+    instructions,
+    mcp_json,
+    providers,
+    result_schema,
+    skills,
+)
 from deepagent_platform.config.document import Document, KeyPath, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place, shown
 from deepagent_platform.config.prompts import Prompts
@@ -23,6 +33,7 @@ from deepagent_platform.config.schema import (
     LEAD_TOOLS,
     READ_TOOLS,
     RESERVED_TOOLS,
+    WEB_FETCH,
     WORKSPACE_TOOLS,
     AgentConfig,
     Config,
@@ -33,6 +44,7 @@ from deepagent_platform.config.sources import STARTER, Sources
 from deepagent_platform.config.workflows import Workflows
 from deepagent_platform.util.text import suggest
 
+_HOST = re.compile(r"(\*|(\*\.)?[\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:(?P<port>[0-9]{1,5}))?")
 GENERAL_PURPOSE = "general-purpose"
 BUILT_IN_SUBAGENT = Path(__file__).parent / "general-purpose.yaml"
 
@@ -110,6 +122,11 @@ class _Load:
         self.servers = {name: entry for name, entry in overrides.servers.items() if not (own and own.keys.get(name))}
         self.overlays["(the editor)"] = {"tools": self.servers} if self.servers else {}
         self.config, self.dropped = check(Config, self.document, self.faults, self.overlays)
+        if self.config.mcp_config:
+            with self.collecting():
+                self.add_servers_of(self.config.mcp_config)
+        folders = [Path(os.path.normpath(self.root / os.path.expanduser(name))) for name in self.config.skill_dirs]
+        self.skills = skills.read(folders, sources, self.faults)
         self.models = ["auto", *self.config.models, *overrides.extra_models, *self._dropped("models")]
         self.custom_tools = [*self.config.tools, *overrides.extra_tools, *self._dropped("tools")]
         self.vars = {
@@ -118,6 +135,14 @@ class _Load:
         # A model given as a flag or variable also wins over the lead's own key.
         overridden = any("model" in overlay for overlay in self.overlays.values())
         self.lead_model = self.config.model if overridden else self.config.agent.model or self.config.model
+
+    def add_servers_of(self, name: str) -> None:
+        """An entry of the same name under `tools` holds."""
+        if not self.sources.exists(path := Path(os.path.normpath(self.root / os.path.expanduser(name)))):
+            raise self.document.place("mcp_config").error(f'no file "{name}"')
+        entries = mcp_json.read(self.sources.read(path), self.root, self.faults)
+        self.overlays[shown(path)] = {"tools": {key: entries[key] for key in entries if key not in self.config.tools}}
+        self.config, _ = check(Config, self.document, [], self.overlays)
 
     def _dropped(self, key: str) -> list[str]:
         return [str(path[1]) for path in self.dropped if path[:1] == (key,) and len(path) > 1]
@@ -132,6 +157,7 @@ class _Load:
     def registry(self) -> Registry:
         config = self.config
         self.check_top_level()
+        self.check_folders_and_hosts()
         default_tools = (*(name for name in FILE_TOOLS if name not in config.tools), *self.overrides.extra_tools)
         lead = Definition(
             name="lead",
@@ -142,6 +168,7 @@ class _Load:
             todos=config.agent.todos,
             max_turns=config.agent.max_turns or config.limits.max_turns,
             instructions=config.agent.instructions is not False,
+            skills=self.skills_of(config.agent, [skill for skill in self.skills.values() if not skill.is_for_people]),
         )
         self.check_references(config.agent, self.document, ("agent",))
         faults_before = len(self.faults)
@@ -161,6 +188,7 @@ class _Load:
         conventions = instructions.read(config, self.document, self.sources, self.faults)
         if any(fault.severity == "error" for fault in self.faults):
             raise ConfigError(self.faults)
+        self.faults += grants.unused(config, [lead, *subagents.values()], self.document)
         folders = [self.root / name for name in ("prompts", "workflows", *config.subagent_dirs)]
         return Registry(
             path=self.path,
@@ -169,7 +197,7 @@ class _Load:
             subagents=MappingProxyType({} if config.subagents is False else subagents),
             workflows=MappingProxyType(linked),
             warnings=tuple(sorted(set(self.faults))),
-            own_paths=(*folders, STARTER / "workflows", *own_files),
+            own_paths=(*folders, *(skill.folder for skill in self.skills.values()), STARTER / "workflows", *own_files),
             env=MappingProxyType(self.dotenv | environment.process_environment()),
             dotenv=self.dotenv,
             document=self.document,
@@ -178,7 +206,13 @@ class _Load:
             editor_servers=(*self.servers,),
             instructions=conventions,
             dismissed=dismissals,
+            skills=self.skills,
         )
+
+    def skills_of(self, spec: AgentConfig, default: list[skills.Skill]) -> tuple[skills.Skill, ...]:
+        if spec.skills is None:
+            return (*default,)
+        return tuple(self.skills[name] for name in dict.fromkeys(spec.skills) if name in self.skills)
 
     def granted(self, listed: tuple[str, ...] | None, default: tuple[str, ...]) -> tuple[str, ...]:
         if listed is None:
@@ -210,15 +244,23 @@ class _Load:
             if name in RESERVED_TOOLS or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
                 rule = "is built in" if name in RESERVED_TOOLS else "should be 1 to 64 letters, digits, _ or -"
                 self.report(self.document.key_place("tools", name), f'the tool name "{name}" {rule}; rename it')
-        self.check_tools(config.approve, place("approve"), (*WORKSPACE_TOOLS, *LEAD_TOOLS))
+        self.check_tools(config.approve, place("approve"), (*WORKSPACE_TOOLS, WEB_FETCH, *LEAD_TOOLS))
         for name in config.sandbox.env:
             if not re.fullmatch(r"[A-Za-z_]\w*|\?", name):
                 where = place("sandbox", "env")
                 advice = "give only names here, and their values in the environment or in .env"
                 self.report(Place(where.path, "", where.line, where.column), advice)
-        for name in config.subagent_dirs:
-            if name != "subagents" and not (self.root / name).is_dir():
-                self.faults.append(place("subagent_dirs").find(name).fault(f'no folder "{name}" yet', "warning"))
+
+    def check_folders_and_hosts(self) -> None:
+        config, place = self.config, self.document.place
+        for key, usual in (("subagent_dirs", "subagents"), ("skill_dirs", "skills")):
+            for name in getattr(config, key):
+                if name != usual and not (self.root / os.path.expanduser(name)).is_dir():
+                    self.faults.append(place(key).find(name).fault(f'no folder "{name}" yet', "warning"))
+        for host in config.web.allow:
+            if not ((match := _HOST.fullmatch(host)) and int(match["port"] or 1) in range(1, 65536)) and host != "?":
+                advice = "write a host with no scheme or path, as docs.python.org, *.example.com or 127.0.0.1:8000"
+                self.report(place("web", "allow").find(host), advice)
 
     def check_tools(self, names: tuple[str, ...], place: Place, built_in: tuple[str, ...]) -> None:
         known = [*built_in, *self.custom_tools]
@@ -233,7 +275,11 @@ class _Load:
         if spec.model and (problem := providers.problem_with(spec.model, self.models)):
             self.report(document.place(*path, "model"), problem)
         if spec.tools:
-            self.check_tools(spec.tools, document.place(*path, "tools"), (*WORKSPACE_TOOLS, "default"))
+            self.check_tools(spec.tools, document.place(*path, "tools"), (*WORKSPACE_TOOLS, WEB_FETCH, "default"))
+        for name in spec.skills or ():
+            if name not in self.skills and name != "?":
+                advice = suggest(name, self.skills) or '; "skill_dirs" says where skills are looked for'
+                self.report(document.place(*path, "skills").find(name), f'unknown skill "{name}"{advice}')
 
     def prompt(self, spec: AgentConfig, document: Document, path: KeyPath) -> str:
         variables = self.config.vars | spec.vars | self.vars
@@ -287,7 +333,9 @@ class _Load:
                 self.faults.append(document.place(*entry.path, "name").fault(message))
             named.setdefault(name, entry)
             if entry.markdown:
-                spec, missing = claude.translate(spec, entry.markdown, models, self.custom_tools)
+                spec, missing = claude.translate(
+                    spec, entry.markdown, models, self.custom_tools, self.skills, has_web=bool(self.config.web.allow)
+                )
                 lacking += missing
             if spec.enabled:
                 definitions[name] = self.define(name, spec, entry)
@@ -335,5 +383,6 @@ class _Load:
             files=spec.files,
             check=spec.check,
             scope=spec.scope,
+            skills=self.skills_of(spec, []),
             instructions=True if spec.instructions is None and works_on_files else spec.instructions,
         )

@@ -20,6 +20,7 @@ from deepagent_platform.config.schema import (
     Temporal,
     ToolSource,
 )
+from deepagent_platform.config.skills import Skill
 from deepagent_platform.config.workflows import Workflow
 from deepagent_platform.errors import UsageError
 from deepagent_platform.util.text import digest, some, suggest
@@ -45,17 +46,24 @@ class Definition:
     """Whether it gets the project's. With None, it gets only those that a task brings."""
     given_instructions: str | None = None
     """Those that its task brings, in place of the project's."""
+    skills: tuple[Skill, ...] = ()
 
     @cached_property
     def without_tools(self) -> "Definition":
         return replace(
-            self, tools=(), todos=False, check=None, instructions=None if self.instructions else self.instructions
+            self,
+            tools=(),
+            skills=(),
+            todos=False,
+            check=None,
+            instructions=None if self.instructions else self.instructions,
         )
 
     @cached_property
     def digest(self) -> str:
         """A fingerprint of all that decides how the agent works on a task."""
-        return digest([self.name, self.prompt, self.model, self.tools, self.todos, self.max_turns])
+        skills = [[skill.name, skill.description, skill.body] for skill in self.skills]
+        return digest([self.name, self.prompt, self.model, self.tools, self.todos, self.max_turns, *skills])
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +87,7 @@ class Registry:
     instructions: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The text of each instruction file beside the config, by its name."""
     dismissed: Mapping[str, Dismissal] = field(default_factory=dict)
+    skills: Mapping[str, Skill] = field(default_factory=dict, repr=False)
 
     @property
     def root(self) -> Path:
@@ -127,7 +136,7 @@ class Registry:
     @cached_property
     def digests(self) -> dict[str, str]:
         """A fingerprint of each part, by the name that a person knows it by. It holds no secret."""
-        settings = self.config.model_dump(exclude={"agent", "subagents", "vars", "subagent_dirs"})
+        settings = self.config.model_dump(exclude={"agent", "subagents", "vars", "subagent_dirs", "skill_dirs"})
         settings["subagents"] = self.config.subagents is not False
         settings["instructions"] = [self.config.instructions, self.instructions]
         settings["review"]["dismissed"] = {name: entry.model_dump() for name, entry in self.dismissed.items()}

@@ -9,6 +9,7 @@ READ_TOOLS = ("ls", "read_file", "glob", "grep")
 WRITE_TOOLS = ("write_file", "edit_file", "delete_file", "move_file")
 FILE_TOOLS = (*READ_TOOLS, *WRITE_TOOLS)
 WORKSPACE_TOOLS = (*FILE_TOOLS, "execute")
+WEB_FETCH = "web_fetch"
 LEAD_TOOLS = ("eval", "task", "run_workflow")
 # A tool of the user's may have the name of any other built-in one, and takes its place.
 RESERVED_TOOLS = (
@@ -95,6 +96,8 @@ class ModelConfig(Section):
     """The context window, where the bundled list has none. Unknown models are taken to have 32,768."""
     small: bool | None = None
     """Give it the help that a small model needs: fewer choices, and files read for it. Default: true for `local:`."""
+    images: bool | None = None
+    """Whether it can see images. Default: true for families that are known to, such as Claude, GPT-4o and Gemini."""
     fallback: Names = ()
     """Models to try, in order, when this one is down, out of quota or refuses its key."""
 
@@ -111,8 +114,10 @@ class AgentConfig(Section):
     model: str | None = None
     """A name under `models`, or `provider:name`. Default: the lead's model, which defaults to the top-level one."""
     tools: Names | None = None
-    """File tools, `execute`, names under `tools`, or `server.tool` for one tool of an MCP server.
+    """File tools, `execute`, `web_fetch`, names under `tools`, or `server.tool` for one tool of an MCP server.
     Default, and the meaning of the item `default`: the reading tools for a subagent, all file tools for the lead."""
+    skills: Names | None = None
+    """The skills that it can read. Default: all for the lead, none for a subagent."""
     max_turns: Positive | None = None
     """Model calls for one task or prompt. Default: `limits.max_turns`."""
     instructions: bool | None = None
@@ -201,6 +206,14 @@ class SandboxConfig(Section):
     """How commands are confined. `auto` takes the first that works."""
 
 
+class WebConfig(Section):
+    """What `web_fetch` may reach."""
+
+    allow: Names = ()
+    """Hosts, as `docs.python.org`, `*.example.com` or `127.0.0.1:8000`; without a port, 80 and 443. `*` is every
+    public host. A private address is reached only if that very address is listed."""
+
+
 class McpServer(Section):
     """An MCP server."""
 
@@ -212,6 +225,8 @@ class McpServer(Section):
     """The address of a streamable HTTP server."""
     headers: dict[str, str] = {}
     """Headers to send to `url`."""
+    sse: bool = False
+    """Speak the older HTTP+SSE transport to `url`."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -308,6 +323,8 @@ class Config(Section):
     """Subagents, beside those in files. False ends all delegation."""
     subagent_dirs: Names = ("subagents",)
     """Folders of subagent files: YAML, or Markdown as Claude Code writes them."""
+    skill_dirs: Names = ("skills",)
+    """Folders of skills, each a folder with a `SKILL.md`."""
     workspace: WorkspaceConfig = Field(default_factory=WorkspaceConfig)
     """What agents may do with files."""
     checks: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}
@@ -318,6 +335,10 @@ class Config(Section):
     """What a review skips."""
     tools: dict[str, ToolSource] = {}
     """Your own tools, by name."""
+    mcp_config: str | None = None
+    """A file such as `.mcp.json`, whose servers join `tools`."""
+    web: WebConfig = Field(default_factory=WebConfig)
+    """What `web_fetch` may reach."""
     approve: Names = ()
     """Tools that ask a person first."""
     limits: Limits = Field(default_factory=Limits)

@@ -32,6 +32,8 @@ HOST_EXPORTS = (
     "keepRows",
     "mappedRows",
     "writeTable",
+    "hasWeb",
+    "searchTool",
     "estimate",
     "incomplete",
     "checks",

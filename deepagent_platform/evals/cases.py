@@ -16,7 +16,7 @@ from deepagent_platform.config.document import KeyPath, parse
 from deepagent_platform.config.faults import ConfigError, Fault, Place, shown
 from deepagent_platform.config.prompts import Prompts
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.config.schema import RESERVED_TOOLS, WORKSPACE_TOOLS
+from deepagent_platform.config.schema import RESERVED_TOOLS, WEB_FETCH, WORKSPACE_TOOLS
 from deepagent_platform.config.shape import check
 from deepagent_platform.config.sources import Sources
 from deepagent_platform.errors import ToolError, UsageError
@@ -219,7 +219,7 @@ class _Reader:
             self._report(
                 (*at, "check"), f'unknown check "{expected.check}"{suggest(expected.check, registry.config.checks)}'
             )
-        known = {*WORKSPACE_TOOLS, *RESERVED_TOOLS, *registry.custom_tools, *registry.subagents}
+        known = {"skill", WEB_FETCH, *WORKSPACE_TOOLS, *RESERVED_TOOLS, *registry.custom_tools, *registry.subagents}
         servers = tuple(
             f"{name}{mark}" for name, source in registry.config.tools.items() if source.mcp for mark in "._"
         )

@@ -12,7 +12,7 @@ from deepagent_platform.models.catalog import ModelEntry
 from deepagent_platform.models.failures import ProviderError
 from deepagent_platform.models.interface import Scope
 from deepagent_platform.models.prices import IN_A_BATCH, Billing
-from deepagent_platform.models.providers import connect
+from deepagent_platform.models.providers import connect, pictures
 from deepagent_platform.models.providers.base import Completion, Provider
 from deepagent_platform.models.providers.history import History
 from deepagent_platform.models.providers.ollama import dropped_input
@@ -39,7 +39,15 @@ class ModelConnection:
         is_claude = "claude" in model.name or (
             model.provider == "anthropic" and not _UNBOUND_THINKING.search(model.name)
         )
-        self._history = History(self.label, model.address, binds_thinking=is_claude)
+        self._can_see = pictures.can_see(model)
+        self._history = History(
+            self.label,
+            model.address,
+            binds_thinking=is_claude,
+            can_see=self._can_see,
+            sees_in_results=connect.protocol_of(model) in ("anthropic", "responses"),
+        )
+        self._blind = f'{self.label} got no image, and was told so; if it can see, give its entry "images: true"'
         self._providers: dict[asyncio.AbstractEventLoop, Provider] = {}
         self._connecting = Slots(1)
         self._runner: Any = None
@@ -86,6 +94,9 @@ class ModelConnection:
     async def send(self, request: Request, cap: int | None, scope: Scope) -> tuple[Replied, ProviderError | None]:
         """The reply, and the reason why it is of no use, if there is one."""
         provider, sent = self.provider, self.outgoing(request)
+        if not self._can_see and pictures.has_images(request.entries) and self._blind not in scope.health.introduced:
+            scope.health.introduced.add(self._blind)
+            scope.emit(Notice(self._blind, "warning"))
 
         async def show(text: str) -> None:
             scope.emit(TextStreamed(text))

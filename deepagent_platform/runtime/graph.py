@@ -19,13 +19,14 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, interrupt
 
 from deepagent_platform.errors import ToolError, UsageError
-from deepagent_platform.events import LEAD, Entry, Event, FileChanged, Replied, Todo, TodosChanged, ToolFinished
+from deepagent_platform.events import LEAD, Entry, Event, FileChanged, Replied, Said, Todo, TodosChanged, ToolFinished
 from deepagent_platform.models.providers.messages import to_entry, to_messages
 from deepagent_platform.runtime.options import RunOptions
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.runtime.turn import Turn
 from deepagent_platform.store.layers import change_of, content_of
 from deepagent_platform.tools.approvals import Approval, NobodyToAsk
+from deepagent_platform.tools.images import has_images, separated
 from deepagent_platform.util.threads import run_in_background
 from deepagent_platform.util.tracing import is_traced, look_for_listeners
 from deepagent_platform.workspace.writing import Writer
@@ -122,7 +123,7 @@ class _Nodes:
 
         async def begin() -> None:
             _bring_in(state, run.session)
-            run.turn = await run.session.begin(str(state["messages"][-1].text))
+            run.turn = await run.session.begin(state["messages"][-1].content)
             run.listen()
 
         return await self._advance(run, begin, config, {"run_id": run.session.id, "approvals": []})
@@ -190,7 +191,12 @@ class _Nodes:
 def _bring_in(state: LeadState, session: Session) -> None:
     """Give a new run the conversation, todos and files of the state."""
     for message in state["messages"][:-1]:
-        session.journal.emit(to_entry(message, LEAD))
+        entry = to_entry(message, LEAD)
+        if isinstance(entry, Said) and has_images(message.content):
+            entry.text, entry.images = separated(message.content)
+        elif isinstance(entry, ToolFinished) and has_images(message.content):
+            entry.output, entry.images = separated(message.content)
+        session.journal.emit(entry)
     try:
         session.journal.emit(TodosChanged(LEAD, msgspec.convert(state.get("todos") or [], list[Todo])))
         for path, content in state["files"].items():

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from deepagent_platform.config.grants import granted_entries
 from deepagent_platform.config.registry import Registry, changes
 from deepagent_platform.errors import StoreError, UsageError
 from deepagent_platform.events import LEAD, Notice, Replied, RunStarted, Usage
@@ -85,7 +86,7 @@ def _check_variables(registry: Registry) -> None:
     if registry.temporal() is None:
         for name in registry.config.models:
             registry.model(name)
-        for name in registry.config.tools:
+        for name in granted_entries([registry.lead, *registry.subagents.values()]).intersection(registry.config.tools):
             registry.tool(name)
 
 

@@ -21,13 +21,17 @@ from deepagent_platform.scripts.history import shortfall, workflow_code
 from deepagent_platform.store.state import Script
 from deepagent_platform.tasks.delegation import roster_news
 from deepagent_platform.tasks.request import TaskRequest
+from deepagent_platform.tools.images import separated
 from deepagent_platform.util.text import one_line, some
+from deepagent_platform.util.threads import in_thread
 from deepagent_platform.util.tracing import span
 from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.private_keys import hide_keys
 from deepagent_platform.workspace.summary import tally
 
 _NAMED_FILES = 20
+Prompt = str | list[Any]
+"""Text, or LangChain's content blocks of text and images."""
 
 
 class Session:
@@ -46,7 +50,7 @@ class Session:
     def registry(self) -> Registry:
         return self.run.registry()
 
-    async def ask(self, prompt: str) -> Outcome:
+    async def ask(self, prompt: Prompt) -> Outcome:
         """One turn of the lead."""
         async with self._one_at_a_time:
             return await (await self.begin(prompt)).finish()
@@ -83,8 +87,9 @@ class Session:
         apply.write(steps, disk, self.journal.emit)
         return tally(steps, disk.root)
 
-    async def begin(self, prompt: str) -> Turn:
+    async def begin(self, prompt: Prompt) -> Turn:
         """Give the lead a prompt, for a caller that takes its steps one by one."""
+        prompt, images = (prompt, []) if isinstance(prompt, str) else await in_thread(separated, prompt)
         if not prompt.strip():
             raise UsageError("the prompt is empty; say what the team should do")
         journal, prompt = self.journal, hide_keys(prompt)
@@ -100,7 +105,7 @@ class Session:
             journal.emit(Said(LEAD, note, "note"))
         if checks := self.state.start.options.get("checks"):
             journal.emit(Said(LEAD, instruction("run_checks", names=checks), "note"))
-        journal.emit(Said(LEAD, prompt))
+        journal.emit(Said(LEAD, prompt, images=images))
         return await self._start_lead(changed)
 
     async def begin_again(self) -> Turn:

@@ -60,6 +60,7 @@ def find_toolchain(root: str, registry: Registry, private: list[str]) -> Toolcha
         if any(os.path.exists(f"{folder}/{program}") for folder in programs):
             found.append(os.environ.get(variable) or f"{home}/{usual}")
     asked = [os.path.abspath(registry.root / os.path.expanduser(path)) for path in registry.config.sandbox.read]
+    asked += [str(skill.folder) for skill in registry.skills.values()]
 
     own = [os.path.realpath(registry.root / name) for name in (".env", STORE_FOLDER)]
     hidden = [root, *own, *map(os.path.realpath, private)]

@@ -1,5 +1,6 @@
 """What a script can call beside `task()`: the lead's tools, and the helpers that workflows import from "deepagent"."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ from deepagent_platform.agents.capabilities import no_code
 from deepagent_platform.agents.capabilities.todos import Todos
 from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.config.registry import CurrentRegistry, Definition
-from deepagent_platform.config.schema import READ_TOOLS
+from deepagent_platform.config.schema import READ_TOOLS, WEB_FETCH
 from deepagent_platform.errors import LimitReached, ToolError, UsageError
 from deepagent_platform.events import Notice, ScriptStarted, add_cost
 from deepagent_platform.scripts.drafts import Drafts
@@ -76,6 +77,8 @@ class ScriptApi:
             "loadWorkflow": (self._load_workflow, parameters("name", name=TEXT, args={"type": "object"})),
             "room": (self._room, parameters("subagent", subagent=TEXT, tools=_BOOLEAN)),
             "readItems": (self._read_items, parameters("source", source=TEXT, **{"as": _FORMS})),
+            "hasWeb": (self._has_web, parameters()),
+            "searchTool": (self._search_tool, parameters("name", name=TEXT)),
             "estimate": (self._estimate, parameters("work", work=_WORK, enforce=_BOOLEAN)),
             "incomplete": (self._incomplete, parameters("reason", reason=TEXT)),
         }
@@ -97,7 +100,10 @@ class ScriptApi:
 
     def _granted(self, script: ScriptStarted) -> list[str]:
         """The lead's tools. A person's own workflow can always read."""
-        return list(dict.fromkeys([*self.registry().lead.tools, *(READ_TOOLS if script.by_person else ())]))
+        registry = self.registry()
+        has_web = registry.config.web.allow and WEB_FETCH not in registry.custom_tools
+        reading = (*READ_TOOLS, WEB_FETCH) if has_web else READ_TOOLS
+        return list(dict.fromkeys([*registry.lead.tools, *(reading if script.by_person else ())]))
 
     async def tool(self, name: str, script: ScriptStarted) -> Tool:
         """The tool behind `tools.NAME`. An MCP server is started only if no other tool has the name."""
@@ -161,6 +167,18 @@ class ScriptApi:
         if workflow.overrides_shipped:
             self.journal.emit(Notice(f"using this project's workflows/{workflow.name}.js, not the shipped workflow"))
         return {"modules": workflow.modules, "args": bound}
+
+    async def _has_web(self, _: Args, caller: Caller) -> bool:
+        return WEB_FETCH in self._granted(self.journal.state.scripts[caller.agent].start)
+
+    async def _search_tool(self, args: Args, caller: Caller) -> dict[str, str]:
+        """Its name under `tools`, and the argument that takes the query."""
+        name = camel_case(re.sub(r"[^\w-]", "_", args["name"]))
+        tool = await self.tool(name, self.journal.state.scripts[caller.agent].start)
+        wanted = tool.parameters.get("required") or [*tool.parameters.get("properties", ())][:1]
+        if len(wanted) != 1:
+            raise ToolError(f'the tool "{args["name"]}" should need one argument, which is the query')
+        return {"tool": name, "argument": wanted[0]}
 
     async def _room(self, args: Args, _: Caller) -> dict[str, Any]:
         setup = await self._setup(args)

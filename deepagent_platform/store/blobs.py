@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from deepagent_platform.events import Event, FileDeleted, FileWritten, TaskQueued
+from deepagent_platform.events import Event, FileDeleted, FileWritten, Said, TaskQueued, ToolFinished
 from deepagent_platform.util.text import digest
 
 # Bytes, such as an image's, are base64 in an event.
@@ -16,6 +16,7 @@ _FIELDS: dict[type[Event], tuple[str, ...]] = {
     FileDeleted: ("original",),
     TaskQueued: ("context",),
 }
+_IMAGE = "image "
 _SMALLEST = 200
 
 
@@ -37,6 +38,9 @@ def lift(events: list[Event]) -> tuple[list[Event], list[Lifted]]:
             if len(text := getattr(event, field) or "") >= _SMALLEST:
                 lifted.append(Lifted(position, field, getattr(event, "path", field), text))
                 event = msgspec.structs.replace(event, **{field: ""})
+        if isinstance(event, Said | ToolFinished) and event.images:
+            lifted += [Lifted(position, f"{_IMAGE}{n}", digest(url), url) for n, url in enumerate(event.images)]
+            event = msgspec.structs.replace(event, images=[""] * len(event.images))
         kept.append(event)
     return kept, lifted
 
@@ -52,11 +56,15 @@ def store(database: sqlite3.Connection, row: int, lifted: list[Lifted]) -> None:
 
 def restore(database: sqlite3.Connection, row: int, events: Sequence[Event]) -> None:
     """Put back into a log row's events what was lifted from them."""
-    if any(type(event) in _FIELDS for event in events):
+    if any(type(event) in _FIELDS or getattr(event, "images", None) for event in events):
         uses = database.execute("SELECT position, field, blob FROM blob_uses WHERE log = ?", (row,)).fetchall()
         texts = {key: _get(database, key).decode() for key in {key for _, _, key in uses}}
         for position, field, key in uses:
-            setattr(events[position], field, texts[key])
+            event = events[position]
+            if isinstance(event, Said | ToolFinished):
+                event.images[int(field.removeprefix(_IMAGE))] = texts[key]
+            else:
+                setattr(event, field, texts[key])
 
 
 def delete_unused(database: sqlite3.Connection) -> None:

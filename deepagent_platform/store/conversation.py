@@ -22,6 +22,7 @@ from deepagent_platform.util.text import as_text
 # Fewer than English has, so that code and Korean are not underestimated.
 BYTES_PER_TOKEN = 3
 _BYTES_AROUND_ENTRY = 12
+_TOKENS_OF_AN_IMAGE = 1600
 
 
 def size_of(entry: Entry) -> int:
@@ -30,11 +31,13 @@ def size_of(entry: Entry) -> int:
 
 
 def bytes_of(entry: Entry) -> int:
+    size = _BYTES_AROUND_ENTRY
     if isinstance(entry, Replied):
         text = entry.text + "".join(call.name + as_text(call.args) for call in entry.calls)
     else:
+        size += len(entry.images) * _TOKENS_OF_AN_IMAGE * BYTES_PER_TOKEN
         text = entry.text if isinstance(entry, Said) else as_text(entry.output)
-    return (len(text) if text.isascii() else len(text.encode())) + _BYTES_AROUND_ENTRY
+    return (len(text) if text.isascii() else len(text.encode())) + size
 
 
 @dataclass(slots=True)

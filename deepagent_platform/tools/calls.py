@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from deepagent_platform.config.registry import CurrentRegistry
+from deepagent_platform.config.schema import WEB_FETCH
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Effect, Read, ToolFinished, ToolStarted
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tools.approvals import Approvals
 from deepagent_platform.tools.base import Args, Caller, Tool
+from deepagent_platform.tools.images import has_images, separated
 from deepagent_platform.tools.running import run_tool
+from deepagent_platform.tools.skills import skill_tool
 from deepagent_platform.util.text import digest, some
+from deepagent_platform.util.threads import in_thread
 from deepagent_platform.util.timing import StopSignal
 from deepagent_platform.util.tracing import span
 from deepagent_platform.workspace.view import Workspace
@@ -61,22 +65,26 @@ class ToolCalls:
         if effect == "write" and self.registry().config.workspace.write and not is_task:
             effect = "external"
         read = None
+        images: list[str] = []
         try:
             args = tool.checked(args)
             if caller.call not in self.journal.state.conversations[caller.agent].started:
                 await self._start(tool, args, caller, effect)
             elif effect == "external" and not tool.reattaches:
                 raise ToolError(_IN_DOUBT)
-            output, ok = await span(tool.name, args, lambda: self.output_of(tool, args, caller))
+            output, ok = await span(tool.name, args, lambda: self.output_of(tool, args, caller, images))
             if effect == "read" and self._can_be_repeated(tool, caller):
                 read = Read(tool.name, args, digest(output))
         except ToolError as error:
             output, ok = _failed(error, caller), False
         if space:
             output = space.fit(output)
-        if tool.effect == "external" and not caller.is_script and (note := self.unseen_changes(caller.agent)):
+        sees_the_disk = tool.effect == "external" and tool.name != WEB_FETCH
+        if sees_the_disk and not caller.is_script and (note := self.unseen_changes(caller.agent)):
             output = f"{output}\n[{note}]"
-        finished = ToolFinished(caller.agent, caller.call, tool.name, output, ok=ok, effect=effect, read=read)
+        finished = ToolFinished(
+            caller.agent, caller.call, tool.name, output, ok=ok, effect=effect, read=read, images=images
+        )
         self.journal.emit(finished)
         return finished
 
@@ -99,18 +107,28 @@ class ToolCalls:
             with caller.clock.paused():
                 await self.journal.commit()
 
-    async def output_of(self, tool: Tool, args: Any, caller: Caller) -> tuple[Any, bool]:
-        """What a call gives its caller, and whether it succeeded. Nothing is asked or recorded."""
+    async def output_of(
+        self, tool: Tool, args: Any, caller: Caller, images: list[str] | None = None
+    ) -> tuple[Any, bool]:
+        """What a call gives, and whether it succeeded; `images` gains its own. Nothing is asked or recorded."""
         try:
             value = await run_tool(tool, args, caller, self.registry().config.limits.tool_seconds, self.journal.emit)
         except ToolError as error:
             return _failed(error, caller), False
-        return value if caller.is_script else tool.show(value, args) or "(no output)", True
+        if caller.is_script:
+            return value, True
+        if not has_images(value):
+            return tool.show(value, args) or "(no output)", True
+        text, own = await in_thread(separated, value)
+        if images is not None:
+            images += own
+        return text, True
 
     async def still_hold(self, reads: Iterable[Read]) -> bool:
         """Whether a model's looks at the workspace would all show the same now."""
         for read in reads:
-            output, _ = await self.output_of(self.file_tools[read.tool], read.args, Caller(""))
+            tool = self.file_tools.get(read.tool) or skill_tool([*self.registry().skills.values()])
+            output, _ = await self.output_of(tool, read.args, Caller(""))
             if digest(output) != read.digest:
                 return False
         return True

@@ -1,13 +1,15 @@
 """The tools that a config or a caller adds. A team has one set of them, for all its runs."""
 
 import asyncio
+import importlib.util
 import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.config.registry import Registry
-from deepagent_platform.errors import RunStopped, describe
+from deepagent_platform.config.schema import WEB_FETCH
+from deepagent_platform.errors import RunStopped, describe, require
 from deepagent_platform.events import Event
 from deepagent_platform.tools.base import Tool
 from deepagent_platform.tools.toolbox import OwnTools
@@ -23,6 +25,7 @@ class CustomTools(OwnTools):
         self._given = given
         self._modules: Modules | None = None
         self._functions: dict[tuple[str, str | None], Tool] = {}
+        self._fetchers: dict[tuple[str, ...], Tool] = {}
         self._importing = threading.RLock()
         self._servers: dict[asyncio.AbstractEventLoop, dict[str, McpEntry]] = {}
 
@@ -49,6 +52,8 @@ class CustomTools(OwnTools):
         entry, _, single = name.partition(".")
         if name in self._given:
             return [self._function(registry, name, None)]
+        if name == WEB_FETCH and name not in registry.config.tools:
+            return [self._web_fetch(registry.config.web.allow)]
         if entry not in registry.config.tools:
             raise RunStopped(f'{registry.path.name} names no tool "{entry}"')
         source = registry.tool(entry)
@@ -66,6 +71,15 @@ class CustomTools(OwnTools):
             if server == entry and wanted and wanted not in tools:
                 raise RunStopped(f'the MCP server "{entry}" has no tool "{wanted}"{suggest(wanted, tools)}')
         return [tools[single]] if single else list(tools.values())
+
+    def _web_fetch(self, allow: tuple[str, ...]) -> Tool:
+        if allow not in self._fetchers:
+            if importlib.util.find_spec("trafilatura") is None:
+                require("trafilatura", "web")
+            from deepagent_platform.tools.web import Web
+
+            self._fetchers = {allow: Web(allow).tool}
+        return self._fetchers[allow]
 
     def _function(self, registry: Registry, name: str, reference: str | None) -> Tool:
         with self._importing:

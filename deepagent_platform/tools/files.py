@@ -3,6 +3,8 @@
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools import search
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
+from deepagent_platform.tools.documents import Document, document_of, is_document
+from deepagent_platform.tools.images import Block
 from deepagent_platform.util.text import count
 from deepagent_platform.workspace.view import Workspace
 from deepagent_platform.workspace.writing import Writer
@@ -62,6 +64,19 @@ def _after_lines(text: str, lines: int) -> int:
     return position
 
 
+def _with_pictures(document: Document, args: Args) -> list[Block] | None:
+    """A page of a document, if it has any."""
+    text, offset = document.text, int(args.get("offset", 0))
+    start = _after_lines(text, offset)
+    lines = text.count("\n", start, document.end_of_pictures(start) - 1) + 1
+    shown = _page(
+        text[start + int(args.get("column", 0)) :], args | {"limit": min(lines, args.get("limit", _PAGE_LINES))}
+    )
+    numbered = sum(not line.startswith("[") for line in shown.split("\n"))
+    blocks = document.blocks(shown, start, _after_lines(text, offset + numbered))
+    return blocks if len(blocks) > 1 else None
+
+
 class FileTools:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -76,7 +91,7 @@ class FileTools:
             ),
             Tool(
                 "read_file",
-                "Read a text file as numbered lines. offset skips lines, column characters.",
+                "Read text, a PDF or an image. offset skips lines, column characters.",
                 parameters("file_path", file_path=TEXT, offset=_COUNT, limit=_COUNT, column=_COUNT),
                 self.read_file,
                 effect="read",
@@ -146,8 +161,18 @@ class FileTools:
             return [path]
         raise ToolError(f"no folder {path} in the workspace")
 
-    async def read_file(self, args: Args, caller: Caller) -> str:
-        text = self._workspace.of(caller.agent).read(args["file_path"], caller.agent)
+    async def read_file(self, args: Args, caller: Caller) -> str | list[Block]:
+        workspace, given = self._workspace.of(caller.agent), args["file_path"]
+        if given.lower().endswith(".ipynb#raw"):
+            text = workspace.read(given[: -len("#raw")], caller.agent)
+        elif given.lower().endswith(".pdf") or (is_document(given) and not caller.is_script):
+            path = workspace.guard.resolve(given)
+            document = await workspace.threads.run(document_of, workspace.read_bytes(path, caller.agent), path)
+            if not caller.is_script and (blocks := await workspace.threads.run(_with_pictures, document, args)):
+                return blocks
+            text = document.text
+        else:
+            text = workspace.read(given, caller.agent)
         if offset := int(args.get("offset", 0)):
             text = text[_after_lines(text, offset) :]
         if column := int(args.get("column", 0)):

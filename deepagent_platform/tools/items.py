@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.errors import ToolError
+from deepagent_platform.tools.documents import document_of
 from deepagent_platform.tools.search import select
 from deepagent_platform.util.text import to_json
 from deepagent_platform.util.threads import raise_if_abandoned
@@ -70,7 +71,7 @@ class Input:
 
     def _records_in(self, path: str) -> Iterator[tuple[str, int, Any]]:
         if self.form == "files":
-            yield path, 0, self.workspace.read(path, None)
+            yield path, 0, self._whole(path)
             return
         source = self.source(path)
         if table := source.table():
@@ -79,6 +80,18 @@ class Input:
                 self.notes.append(f"{source.name}: the header is {place}; the title above it is no item")
             yield from ((source.name, row.line, table.record(row)) for row in table.rows)
         yield from ((source.name, number, value) for number, value in source.values())
+
+    def _whole(self, path: str) -> str:
+        if not path.lower().endswith(".pdf"):
+            return self.workspace.read(path, None)
+        data = self.workspace.read_bytes(self.workspace.guard.resolve(path), None)
+        try:
+            document = document_of(data, path)
+        except ToolError as error:
+            raise NotText(str(error)) from None
+        if len(document.pictures) == len(document.parts):
+            raise NotText(f"{path} has only pictures of its pages, and no text")
+        return document.text
 
     def text_of(self, value: Any) -> str:
         """As a model gets a record."""

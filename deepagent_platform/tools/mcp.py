@@ -12,6 +12,7 @@ from deepagent_platform.config.schema import McpServer
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Event
 from deepagent_platform.tools.base import Args, Caller, Tool
+from deepagent_platform.tools.images import image_block, text_block
 from deepagent_platform.tools.mcp_connection import McpConnection
 from deepagent_platform.util.text import as_text, digest, to_json
 
@@ -77,12 +78,22 @@ class McpEntry:
 
     async def _call(self, name: str, args: Args, caller: Caller) -> Any:
         result = await self._current().call(name, args)
-        text, data = "\n".join(map(_text_of, result.content)), result.structured_content
+        is_shown = not (caller.is_script or result.is_error)
+        images = [encoded for block in result.content if is_shown and (encoded := _image_in(block))]
+        others = [block for block in result.content if not (is_shown and _image_in(block))]
+        text, data = "\n".join(map(_text_of, others)), result.structured_content
         if result.is_error:
             raise ToolError(text or as_text(data or "the tool failed"))
-        if data is not None and (caller.is_script or not text):
+        if data is not None and (caller.is_script or not (text or images)):
             return data
-        return text if data is None or _says_all_of(text, data) else f"{text}\n{to_json(data)}"
+        text = text if data is None or _says_all_of(text, data) else f"{text}\n{to_json(data)}"
+        return [text_block(text), *map(image_block, images)] if images else text
+
+
+def _image_in(block: Any) -> str | None:
+    if block.type == "resource" and (block.resource.mime_type or "").startswith("image/"):
+        return getattr(block.resource, "blob", None)
+    return block.data if block.type == "image" else None
 
 
 def _text_of(block: Any) -> str:

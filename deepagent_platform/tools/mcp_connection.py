@@ -27,6 +27,7 @@ class McpConnection:
         self._holder: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
         self._users = 0
+        self._wants_a_login = False
         self._is_idle = asyncio.Event()
 
     async def tools(self, emit: Callable[[Event], None]) -> list[Any]:
@@ -118,6 +119,8 @@ class McpConnection:
         for secret in (*self._spec.env.values(), *self._spec.headers.values(), self._spec.url or ""):
             if len(secret) > 7:
                 cause = cause.replace(secret, "[hidden]")
+        if self._wants_a_login or type(innermost(error)).__name__ == "AuthorizationRequiredError":
+            cause = f'it answered 401; run "deepagent login {self._name}", or check the key in its headers'
         return RunStopped(f'the MCP server "{self._name}" did not start: {cause}')
 
     async def _transport(self, stack: AsyncExitStack, log: Any) -> Any:
@@ -127,11 +130,22 @@ class McpConnection:
                 command=spec.command[0], args=list(spec.command[1:]), env=spec.env, cwd=self._root
             )
             return self._mcp.stdio_client(program, errlog=log)
+        from deepagent_platform.tools.mcp_login import stored_login
+
+        auth = None if "authorization" in map(str.lower, spec.headers) else stored_login(spec.url or "")
+        if spec.sse:
+            from mcp.client.sse import sse_client
+
+            return sse_client(spec.url or "", headers=spec.headers, auth=auth)
         import httpx2
         from mcp.client.streamable_http import streamable_http_client
 
+        async def note_refusal(response: httpx2.Response) -> None:
+            self._wants_a_login = response.status_code == 401
+
+        timeout, hooks = httpx2.Timeout(30, read=None), {"response": [note_refusal]}
         http = await stack.enter_async_context(
-            httpx2.AsyncClient(headers=spec.headers, timeout=httpx2.Timeout(30, read=None))
+            httpx2.AsyncClient(headers=spec.headers, timeout=timeout, auth=auth, event_hooks=hooks)
         )
         return streamable_http_client(spec.url or "", http_client=http)
 

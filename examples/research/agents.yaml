@@ -1,10 +1,8 @@
 # yaml-language-server: $schema=../../schemas/agents.schema.json
 agent:
   system_prompt: |
-    You answer questions from a library of documents. Plan your searches as todos, and search once for each.
-    Before you report, read your plan again and check that each item is covered. Name the source of every fact.
+    You answer questions from a library of documents. Run the research workflow with search: "search".
+    Give its report as it is, with its sources, since code has checked its quotes.
   tools: [search]
-interpreter: false
-subagents: false
 tools:
   search: {python: "library:search"}

@@ -33,11 +33,18 @@ _DELTAS = {
 }
 
 
+def _with_images(text: str, images: list[str]) -> list[Json]:
+    pairs = (url.removeprefix("data:").split(";base64,") for url in images)
+    sources = ({"type": "base64", "media_type": kind, "data": data} for kind, data in pairs)
+    return [{"type": "text", "text": text}, *({"type": "image", "source": source} for source in sources)]
+
+
 def _blocks(entry: Entry) -> list[Json]:
     if isinstance(entry, Said):
-        return [{"type": "text", "text": entry.text}]
+        return _with_images(entry.text, entry.images)
     if isinstance(entry, ToolFinished):
-        result = {"type": "tool_result", "tool_use_id": entry.call, "content": entry.output}
+        content = _with_images(entry.output, entry.images) if entry.images else entry.output
+        result = {"type": "tool_result", "tool_use_id": entry.call, "content": content}
         return [result if entry.ok else result | {"is_error": True}]
     calls = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.args} for call in entry.calls]
     text = [{"type": "text", "text": entry.text}] if entry.text else []

@@ -14,6 +14,13 @@ def import_sdk(model: ModelEntry) -> None:
         importlib.import_module(model.provider)
 
 
+def protocol_of(model: ModelEntry) -> str:
+    """For any provider but OpenAI, its name."""
+    if model.provider != "openai":
+        return model.provider
+    return model.config.api or ("chat" if model.address else "responses")
+
+
 def connect(model: ModelEntry, runner: Any = None) -> Provider:
     """`runner` is the loaded engine of an embedded model. Raises RunStopped where a key or a package is missing."""
     if model.provider == "local":
@@ -37,7 +44,7 @@ def connect(model: ModelEntry, runner: Any = None) -> Provider:
         from deepagent_platform.models.providers.langchain_adapter import LangChainProvider
 
         return LangChainProvider(model)
-    if (model.config.api or ("chat" if model.address else "responses")) == "chat":
+    if protocol_of(model) == "chat":
         from deepagent_platform.models.providers.openai_chat import ChatCompletions
 
         return ChatCompletions(model)

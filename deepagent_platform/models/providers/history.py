@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from deepagent_platform.events import Entry, Replied, Said, ToolCall, ToolFinished, Usage
+from deepagent_platform.models.providers import pictures
 from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import as_text, digest, to_json
 
@@ -27,13 +28,15 @@ class History:
     that came before it, so there they go back only while the prompt, the tools and the earlier entries are the same.
     """
 
-    def __init__(self, label: str, address: str | None, *, binds_thinking: bool) -> None:
+    def __init__(
+        self, label: str, address: str | None, *, binds_thinking: bool, can_see: bool, sees_in_results: bool
+    ) -> None:
         self._label, self._origin = label, digest([label, address])[:12]
-        self._binds_thinking = binds_thinking
+        self._binds_thinking, self._can_see, self._sees_in_results = binds_thinking, can_see, sees_in_results
 
     def entries(self, request: Request) -> list[Entry]:
         """Roles alternate, each call is followed by its result, and no text is empty."""
-        entries = _ordered_entries(request)
+        entries = self._ordered(request)
         prefixes = self._prefixes(request, entries) if any(getattr(entry, "native", None) for entry in entries) else []
         first_usable = max((index for index, entry in enumerate(entries) if _starts_anew(entry)), default=0)
         new_ids: dict[str, str] = {}
@@ -51,8 +54,15 @@ class History:
         """The native parts of a reply to `request`, marked with what they are bound to."""
         if native is None:
             return None
-        prefix = self._prefixes(request, _ordered_entries(request))[-1] if self._binds_thinking else ""
+        prefix = self._prefixes(request, self._ordered(request))[-1] if self._binds_thinking else ""
         return native | {"origin": self._origin, "prefix": prefix}
+
+    def _ordered(self, request: Request) -> list[Entry]:
+        entries = _in_order(request.entries if request.tools else _without_calls(request.entries))
+        if not pictures.has_images(entries):
+            return entries
+        entries = pictures.within_limits(entries, can_see=self._can_see)
+        return entries if self._sees_in_results else pictures.out_of_results(entries)
 
     def _takes(self, reply: Replied, prefix: str) -> bool:
         assert reply.native
@@ -79,10 +89,6 @@ class History:
         else:
             new_ids.pop(call.id, None)
         return ToolCall(new_ids.get(call.id, call.id), name, call.args)
-
-
-def _ordered_entries(request: Request) -> list[Entry]:
-    return _in_order(request.entries if request.tools else _without_calls(request.entries))
 
 
 def _starts_anew(entry: Entry) -> bool:
@@ -116,10 +122,10 @@ def _add_said(ordered: list[Entry], said: Said) -> None:
         return
     if isinstance(last, Said) and (said.kind, last.kind) != ("prompt", "prompt"):
         kind = "prompt" if last.kind == "prompt" else said.kind
-        ordered[-1] = replace(said, text=f"{last.text}\n\n{said.text}", kind=kind)
+        ordered[-1] = replace(said, text=f"{last.text}\n\n{said.text}", kind=kind, images=last.images + said.images)
     elif isinstance(last, ToolFinished) and said.kind != "prompt":
         # Some servers refuse a user's message after a tool's, so the platform's notes ride on the result.
-        ordered[-1] = replace(last, output=f"{last.output}\n\n{said.text}")
+        ordered[-1] = replace(last, output=f"{last.output}\n\n{said.text}", images=last.images + said.images)
     elif isinstance(last, Said | ToolFinished):
         ordered += [Replied(said.agent, "", "(interrupted)", [], Usage(), None), said]
     else:
@@ -131,7 +137,7 @@ def _without_calls(entries: list[Entry]) -> list[Entry]:
     plain: list[Entry] = []
     for entry in entries:
         if isinstance(entry, ToolFinished):
-            entry = Said(entry.agent, f"{entry.name} returned: {as_text(entry.output)}", "note")
+            entry = Said(entry.agent, f"{entry.name} returned: {as_text(entry.output)}", "note", entry.images)
         elif isinstance(entry, Replied) and entry.calls:
             calls = [f"(I called {call.name} with {to_json(call.args)})" for call in entry.calls]
             entry = replace(entry, text="\n".join([entry.text, *calls]).strip(), calls=[], native=None)

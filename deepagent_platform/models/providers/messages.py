@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from deepagent_platform.events import Entry, Replied, Said, ToolCall, ToolFinished, Usage
 from deepagent_platform.models.prices import billing_of
 from deepagent_platform.models.providers.base import Completion, extras_of
+from deepagent_platform.models.providers.pictures import content_of
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 
@@ -17,10 +18,11 @@ def to_messages(entries: Iterable[Entry], *, system: str = "", with_native: bool
     messages: list[BaseMessage] = [SystemMessage(system)] if system else []
     for entry in entries:
         if isinstance(entry, Said):
-            messages.append(HumanMessage(entry.text))
+            messages.append(HumanMessage(content_of(entry.text, entry.images)))
         elif isinstance(entry, ToolFinished):
             status = "success" if entry.ok else "error"
-            messages.append(ToolMessage(entry.output, tool_call_id=entry.call, name=entry.name, status=status))
+            content = content_of(entry.output, entry.images)
+            messages.append(ToolMessage(content, tool_call_id=entry.call, name=entry.name, status=status))
         else:
             native = entry.native if with_native else None
             calls = [{"id": call.id, "name": call.name, "args": call.args} for call in entry.calls]

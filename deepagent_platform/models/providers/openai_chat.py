@@ -17,6 +17,7 @@ from deepagent_platform.models.providers.base import (
     tool_call,
 )
 from deepagent_platform.models.providers.openai_sdk import OPENAIS_OWN, OpenAIProvider, tokens_of
+from deepagent_platform.models.providers.pictures import content_of
 from deepagent_platform.models.request import Request
 from deepagent_platform.util.text import to_json
 
@@ -49,7 +50,7 @@ class ChatCompletions(OpenAIProvider):
 
     def _message(self, entry: Entry) -> Json:
         if isinstance(entry, Said):
-            return {"role": "user", "content": entry.text}
+            return {"role": "user", "content": content_of(entry.text, entry.images)}
         if isinstance(entry, ToolFinished):
             return {"role": "tool", "content": entry.output, "tool_call_id": entry.call}
         native = extras_of(entry.native)

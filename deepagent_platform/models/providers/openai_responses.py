@@ -22,15 +22,22 @@ from deepagent_platform.util.text import to_json
 _WHOLE_WITHOUT_ID = ("reasoning", "message", "function_call")
 
 
-def _message(role: str, text: str) -> Json:
+def _message(role: str, text: str | list[Json]) -> Json:
     return {"type": "message", "role": role, "content": text}
+
+
+def _with_images(text: str, images: list[str]) -> str | list[Json]:
+    parts = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in images]
+    return [{"type": "input_text", "text": text}, *parts] if images else text
 
 
 def _items(entry: Entry) -> list[Json]:
     if isinstance(entry, Said):
-        return [_message("user", entry.text)]
+        return [_message("user", _with_images(entry.text, entry.images))]
     if isinstance(entry, ToolFinished):
-        return [{"type": "function_call_output", "call_id": entry.call, "output": entry.output}]
+        return [
+            {"type": "function_call_output", "call_id": entry.call, "output": _with_images(entry.output, entry.images)}
+        ]
     calls = [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": to_json(call.args)}
         for call in entry.calls

@@ -24,6 +24,7 @@ from deepagent_platform.runtime.session import Session
 from deepagent_platform.serve.acp.updates import Translator, message
 from deepagent_platform.team import Team
 from deepagent_platform.tools.approvals import Approval
+from deepagent_platform.tools.images import image_block
 
 _CHOICES = {"allow_once": "Allow", "allow_always": "Always allow", "reject_once": "Reject"}
 _STOP_REASONS: dict[str, Any] = {"truncated": "max_tokens", "refused": "refusal", "max_turns": "max_turn_requests"}
@@ -132,7 +133,7 @@ class AcpServer:
     async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
         capabilities = schema.AgentCapabilities(
             load_session=True,
-            prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
+            prompt_capabilities=schema.PromptCapabilities(embedded_context=True, image=True),
             mcp_capabilities=schema.McpCapabilities(http=True),
         )
         about = schema.Implementation(name="deepagent", version=version("deepagent-platform"))
@@ -192,14 +193,15 @@ class AcpServer:
             raise acp.RequestError(
                 -32602, "this session is busy with another prompt" if chat else f"no open session {session_id}"
             )
-        text = " ".join(map(_text, prompt))
+        images = [image_block(block.data) for block in prompt if isinstance(block, schema.ImageContentBlock)]
+        text = " ".join(_text(block) for block in prompt if not isinstance(block, schema.ImageContentBlock))
         export_dotenv(chat.session.registry.dotenv)
         try:
             if text.strip() == "/apply":
                 chat.outbox.put_nowait(message(chat.session.apply()))
                 return schema.PromptResponse(stop_reason="end_turn")
             chat.turn = asyncio.create_task(
-                chat.session.resume() if text.strip() == "/resume" else chat.session.ask(text)
+                chat.session.resume() if text.strip() == "/resume" else chat.session.ask([text, *images])
             )
             await asyncio.wait([chat.turn])
             if chat.turn.cancelled():
