@@ -57,7 +57,7 @@ def test_images_reach_the_model_in_order_and_are_stored_once(project, server, mo
     assert images_in(server.lead[1])[0].size == (1568, 392)
     assert "an image that is not shown" in server.lead[1].results[1]
     project.cli("chat", "--continue", project.team().store().find(None).id, stdin="again\n")
-    assert len(images_in(server.lead[-1])) == 3
+    assert (len(images_in(server.lead[-1])), server.lead[-1].is_streamed) == (3, True)
     database = sqlite3.connect(project.team().store().path)
     assert database.execute("SELECT count(*) FROM blobs").fetchone() == (2,)
     assert database.execute("SELECT count(*) FROM log WHERE instr(events, 'iVBOR')").fetchone() == (0,)
@@ -115,7 +115,9 @@ def test_images_come_from_python_tools_mcp_and_a_graphs_messages(project, server
 
 def test_images_count_towards_the_budget_and_only_the_latest_are_sent(project, server):
     project.write("a.png", png())
-    server.brain = lambda request: "done" if request.turn else Reply(calls=[("read_file", {"file_path": "a.png"})] * 25)
+    server.brain = lambda request: (
+        "done" if request.turn else Reply(calls=[("read_file", {"file_path": "a.png"})] * 25, usage=(2000, 10, 0))
+    )
     project.cli("run", "go", "--max-tokens", 20_000, code=3)
     assert server.count == 1
     project.cli("resume", "--max-tokens", 300_000)

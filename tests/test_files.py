@@ -91,7 +91,7 @@ def test_agents_cannot_write_their_own_config(project, write):
 
 
 def test_binary_huge_and_odd_files_get_clear_answers(project, server):
-    project.write("image.png", b"\x89PNG\0\0")
+    project.write("image.bin", b"\x89PNG\0\0")
     project.write("long.txt", "line\n" * 5000)
     project.write("slow.txt", "a" * 60 + "b")
     os.mkfifo(project.root / "pipe")
@@ -99,7 +99,7 @@ def test_binary_huge_and_odd_files_get_clear_answers(project, server):
         file.truncate(2**30)
     reads = [
         ("read_file", {"file_path": path})
-        for path in ("image.png", "huge.log", "pipe", "subagents", "none.txt", "long.txt")
+        for path in ("image.bin", "huge.log", "pipe", "subagents", "none.txt", "long.txt")
     ]
     server.brain = lead(
         Reply(

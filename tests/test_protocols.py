@@ -202,7 +202,14 @@ def test_an_mcp_schema_with_alternatives_and_odd_keys_works(project, server, odd
 def test_all_that_an_mcp_tool_returned_reaches_the_model(project, server, odd_server):
     server.brain = lead(call("odd_everything"))
     answer = project.team().run("go").answer
-    for part in ("a summary", "the file's text", "a blob's text", "file:///linked.txt", "image/png", "4711"):
+    for part in (
+        "a summary",
+        "the file's text",
+        "a blob's text",
+        "file:///linked.txt",
+        "an image that is not shown",
+        "4711",
+    ):
         assert part in answer
 
 

@@ -171,7 +171,7 @@ def test_inputs_are_globs_lines_json_csv_or_standard_input(project):
     ("name", "content", "words"),
     [
         ("a.jsonl", '1\n{"a": ', "a.jsonl:2:"),
-        ("a.csv", "Tickets\nid,text\n1,a", "a.csv:2: this row has 2 cells"),
+        ("a.csv", "text\nhello, world\nbye, now", "a.csv:2: this row has 2 cells"),
         ("a.csv", 'id,text\n1,"open\n2,b', "a.csv:2: not valid CSV"),
         ("a.txt", "ok\ncafé".encode("cp1252"), "a.txt:2: this is not UTF-8"),
     ],

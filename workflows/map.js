@@ -129,7 +129,8 @@ async function askTogether(rows) {
 function plan() {
   const around = bytes(packContext + JSON.stringify(packSchema));
   const answer = columns.reduce((sum, { type, labels }) => {
-    return sum + 3 + (labels ? labels.join("").length / labels.length : type === "string" ? 150 : 5);
+    const usual = type === "string" ? 150 : 5;
+    return sum + 3 + (labels ? labels.join("").length / labels.length : usual);
   }, 9);
   const work = {
     ...agent.options,

@@ -174,14 +174,18 @@ async function research() {
   await sources.search(steps.map(({ query }) => query));
   const asked = `The question: ${args.question}\nIts parts:\n${list(steps.map(({ question }) => question))}`;
   const notes = await gather(asked);
-  const groups = groupsOf(notes).map((own, index) => ({ id: index ? `report, part ${index + 1}` : "report", own }));
-  const drafts = await job.each(groups, ({ id, own }) => write(own, asked, id));
+  const drafts = [];
+  // Notes that do not fit in one request are written up in turn, each part going on from what is still open.
+  for (const [index, own] of groupsOf(notes).entries()) {
+    const id = index ? `report, part ${index + 1}` : "report";
+    const open = drafts.length && `An earlier part of the report left open only:\n${list(drafts.at(-1).unanswered)}`;
+    drafts.push(...(await job.each([{ id }], () => write(own, paragraphs(asked, open), id))));
+  }
   const written = drafts.flatMap((draft) => draft.paragraphs);
   const cited = new Set(written.flatMap((paragraph) => paragraph.notes));
   const report = {
     paragraphs: written,
-    // With several parts, what one leaves open another may answer.
-    unanswered: drafts.length === 1 ? drafts[0].unanswered : drafts.length ? [] : steps.map(({ question }) => question),
+    unanswered: drafts.length ? drafts.at(-1).unanswered : steps.map(({ question }) => question),
     notes: notes.filter(({ number }) => cited.has(number)),
   };
   return job.result(args.format, { ...report, rejected, unread: sources.unread }, markdownOf(report));

@@ -205,7 +205,7 @@ async function distinctFindings(brief, history, prover, confirmed) {
     const { unique, ...kept } = finding;
     // A review without --prove hands the last proof and fix on to the next.
     const { proof, fix } = history.earlier.get(finding.id) ?? {};
-    const earlier = args.fix ? {} : args.prove ? { fix } : { proof, fix };
+    const earlier = { ...(!args.fix && { fix }), ...(!args.fix && !args.prove && { proof }) };
     findings.push({ ...kept, basis: await history.basisOf(finding), earlier });
   }
   return findings.sort((a, b) => bySeverity(a, b) || byPlace(a, b));

@@ -34,6 +34,10 @@ class Gemini(LangChainProvider):
         forced = {"tool_choice": "any"} if request.must_call else {}
         return chat.bind(tools=[types.Tool(function_declarations=functions)], **forced)
 
+    def streaming(self, chat: BaseChatModel) -> tuple[BaseChatModel, dict[str, Any]]:
+        """It hands an option `stream` on to the SDK, which refuses it."""
+        return chat.model_copy(update={"streaming": True}), {}
+
     def messages(self, request: Request) -> list[BaseMessage]:
         messages = super().messages(request)
         for message in messages:

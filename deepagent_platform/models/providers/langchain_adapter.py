@@ -52,16 +52,21 @@ class LangChainProvider(Provider):
         except NotImplementedError:
             raise RunStopped(f"{self._label} cannot call tools: it has no bind_tools") from None
 
+    def streaming(self, chat: BaseChatModel) -> tuple[BaseChatModel, dict[str, Any]]:
+        """The model, and the options of a call, with which it streams."""
+        return chat, {"stream": True}
+
     def messages(self, request: Request) -> list[BaseMessage]:
         return to_messages(request.entries, system=request.system, with_native=True)
 
     async def complete(self, request: Request, cap: int | None, on_text: OnText | None) -> Completion:
         chat = self._chat.model_copy(update={self._cap_field: cap}) if cap and self._cap_field else self._chat
-        model = self.with_tools(chat, request) if request.tools else chat
         config: RunnableConfig = {"tags": tags_of(request)}
         options: dict[str, Any] = {}
         if on_text:
-            config["callbacks"], options["stream"] = [_Tokens(on_text)], True
+            config["callbacks"] = [_Tokens(on_text)]
+            chat, options = self.streaming(chat)
+        model = self.with_tools(chat, request) if request.tools else chat
         message = await model.ainvoke(self.messages(request), merge_configs(ensure_config(), config), **options)
         completion = to_completion(message)
         completion.id = message.id
