@@ -13,10 +13,11 @@ def researcher(quotes, drafts, follow=()):
         if "steps" in fields:
             has_query = "query" in fields["steps"]["items"]["properties"]
             return submit(steps=[{"question": "How long?", **({"query": "backups"} if has_query else {})}])
-        if "seen" in fields:
+        if "problem" in fields:
             path = re.search(r'file_path="(.*?)"', request.prompt)[1]
             has_seen = "iVBOR" in str(request.body)
-            return submit(seen=has_seen, facts=["It rises"]) if request.turn else call("read_file", file_path=path)
+            seen = {"facts": ["It rises"], "problem": ""} if has_seen else {"facts": [], "problem": "I got none"}
+            return submit(**seen) if request.turn else call("read_file", file_path=path)
         if "paragraphs" in fields:
             numbers = [*map(int, re.findall(r"(?m)^\[(\d+)\]", request.prompt))]
             text = drafts[-1 if "earlier draft" in request.prompt else 0]

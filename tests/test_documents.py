@@ -86,6 +86,7 @@ def test_a_pdf_is_text_by_page_and_a_page_without_text_a_picture(project, server
     assert [len(images_in(request)) for request in server.lead] == [0, 5, 7, 7]
     assert "bad.pdf cannot be read as a PDF" in bad
     assert project.js("await tools.readFile({file_path: 'a.pdf', limit: 2})") == "[page 1 of 9]\nOne\n"
+    assert project.js("await tools.grep({pattern: '^End$'})") == [{"path": "a.pdf", "line": 12, "text": "End"}]
 
 
 def test_a_notebook_is_its_cells_for_a_model_and_json_for_a_script(project, server):
@@ -114,6 +115,7 @@ def test_images_come_from_python_tools_mcp_and_a_graphs_messages(project, server
 
 
 def test_images_count_towards_the_budget_and_only_the_latest_are_sent(project, server):
+    project.configure_model(context_tokens=200_000)
     project.write("a.png", png())
     server.brain = lambda request: (
         "done" if request.turn else Reply(calls=[("read_file", {"file_path": "a.png"})] * 25, usage=(2000, 10, 0))

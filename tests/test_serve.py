@@ -149,7 +149,16 @@ def test_http_needs_its_token_and_fifty_calls_share_the_limit(project, server):
     assert [httpx2.post(url, json={}, headers=each).status_code for each in refused] == [401, 401, 403, 421]
     assert [each["answer"] for each in asyncio.run(main())] == [f"did item {n}" for n in range(50)]
     assert most == 4
-    process.terminate()
+
+    async def stopped():
+        async with on_http(url) as client:
+            waiting = asyncio.create_task(told(client, "echo", n=0))
+            await asyncio.to_thread(wait_for, lambda: server.count > 50)
+            process.terminate()
+            return await waiting
+
+    server.brain = lambda _: asyncio.sleep(30)
+    assert asyncio.run(stopped())["status"] == "interrupted"
     assert "Traceback" not in process.communicate()[1]
 
 
@@ -160,7 +169,7 @@ def test_a_review_runs_through_it(starter, reviewers):
 
     starter.write("new.py", "x = 1\n")
     done = asyncio.run(main())
-    assert (done["status"], done["answer"]["findings"], done["tasks"] > 0) == ("done", [], True)
+    assert (done["status"], done["answer"]["complete"], done["tasks"] > 0) == ("done", True, True)
 
 
 def protected(base):

@@ -1,6 +1,7 @@
 """Skills, and the MCP servers of other tools' files."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -105,6 +106,7 @@ def test_the_servers_of_an_mcp_json_join_the_tools(project, server, form, variab
     assert project.cli("run", "go").stdout == "go\n"
     project.configure(agent={"tools": ["default", "my_srv"]})
     server.brain = lead(call("my_srv_hello"))
+    assert re.search(r'.mcp.json:\d+:\d+: for "my_srv", the variable NAME', project.cli("run", "go", code=1).stderr)
     assert project.cli("run", "go", env={"NAME": "Ann"}).stdout == "a//b Ann\n"
 
 

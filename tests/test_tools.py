@@ -122,9 +122,9 @@ def test_the_public_git_server_works(project, server):
 @pytest.mark.slow
 def test_the_research_example_really_searches(project, server, tmp_path):
     start = call("run_workflow", name="research", args={"question": "q", "search": "search"})
-    reading = researcher({"search for backups": ["Backups are kept for 35 days."]}, ["Five weeks."])
+    reading = researcher({"backups.md": ["Backups are kept for 35 days."]}, ["Five weeks."])
     server.brain = lambda it: reading(it) if "submit_result" in it.tools else it.last if it.turn else start
     subprocess.run(["cp", "-r", REPOSITORY / "examples/research", tmp_path], check=True)
     env = {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": f"{server.url}/v1"}
     answer = project.cli("run", "go", "--config", tmp_path / "research", env=env).stdout
-    assert 'search for backups: "Backups are kept for 35 days."' in answer
+    assert 'backups.md: "Backups are kept for 35 days."' in answer

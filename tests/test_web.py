@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import re
 
 import pytest
@@ -49,6 +50,32 @@ def test_a_page_comes_as_markdown_in_pages_with_no_cookie(project, server):
         ("/", None, None),
         ("/a/guide", None, None),
     ]
+
+
+def test_a_pages_warnings_captions_and_tall_cells_are_kept(project):
+    table = "<table><tr><td>Team</td><td rowspan=2>14 days</td></tr><tr><td>Firm</td></tr></table>"
+    notes = '<aside class="warning">Deleting is final.</aside><figure><figcaption>Restores in May</figcaption></figure>'
+    with site({"/": page(FILLER[:790] + notes + table)}) as own:
+        project.configure(web={"allow": [own.host]})
+        text = project.js(f"await tools.webFetch({{url: 'http://{own.host}/'}})")
+    assert [part in text for part in ("Deleting is final.", "Restores in May", "| Firm | 14 days |")] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "quote", "shown"),
+    [
+        ("No. It is not true that they are\nkept. Yes.", "They are kept.", "It is not true that they are kept."),
+        ("Read [the page](http://a.test/B_(c)) now.", "Read the page now", "Read the page now."),
+        ("One is so.<sup>[1]</sup> Two is so.", "One is so. Two is so.", "One is so. Two is so."),
+        ("| a | b |\n|---|---|\n| Team | 35 |\n| Firm | 9 |", "Team | 35", "| Team | 35 |"),
+        ("前です。保存は三十五日です。後です。", "保存は三十五日です。後", "保存は三十五日です。 後です。"),
+        ("It was -5 then.", "5 then", None),
+        ("It is 10\u2076 now.", "It is 106", None),
+    ],
+)
+def test_a_quote_is_shown_as_the_sentences_that_hold_it(project, source, quote, shown):
+    project.preamble = 'import { passageOf } from "deepagent/lib/research/quotes.js";\n'
+    assert project.js(f"passageOf({json.dumps(quote)}, {{text: {json.dumps(source)}}})?.quote ?? null") == shown
 
 
 def test_every_redirect_is_checked_and_size_and_hops_are_bounded(project, server):
@@ -129,7 +156,7 @@ def test_research_keeps_only_quotes_that_are_in_their_source(project, server):
     assert [path for path, _ in own.requests] == ["/start", "/more"]
     assert [note["quote"] for note in report["notes"]] == [
         quotes["policy.pdf"][0],
-        *quotes["/start"],
+        "A restore takes 40 minutes, says the team\u2019s log.",
         None,
         *quotes["/more"],
     ]

@@ -27,7 +27,10 @@ def validate(flags: Flags, strict: bool, form: str) -> int:
         refresh_schemas(loader.path)
         registry = loader.load()
         faults = [*registry.warnings]
-        checked = f" in {count(len(registry.subagents), 'subagent')} and {count(len(registry.workflows), 'workflow')}"
+        skills = f", {count(len(registry.skills), 'skill')}" if registry.skills else ""
+        checked = (
+            f" in {count(len(registry.subagents), 'subagent')}{skills} and {count(len(registry.workflows), 'workflow')}"
+        )
         if (registry.root / "evals").is_dir():
             from deepagent_platform.evals.cases import load_cases
 

@@ -122,6 +122,7 @@ class _Load:
         self.servers = {name: entry for name, entry in overrides.servers.items() if not (own and own.keys.get(name))}
         self.overlays["(the editor)"] = {"tools": self.servers} if self.servers else {}
         self.config, self.dropped = check(Config, self.document, self.faults, self.overlays)
+        self.server_places: dict[str, Place] = {}
         if self.config.mcp_config:
             with self.collecting():
                 self.add_servers_of(self.config.mcp_config)
@@ -140,7 +141,9 @@ class _Load:
         """An entry of the same name under `tools` holds."""
         if not self.sources.exists(path := Path(os.path.normpath(self.root / os.path.expanduser(name)))):
             raise self.document.place("mcp_config").error(f'no file "{name}"')
-        entries = mcp_json.read(self.sources.read(path), self.root, self.faults)
+        entries = mcp_json.read(self.sources.read(path), self.root, self.faults, self.server_places)
+        for own in self.config.tools:
+            self.server_places.pop(own, None)
         self.overlays[shown(path)] = {"tools": {key: entries[key] for key in entries if key not in self.config.tools}}
         self.config, _ = check(Config, self.document, [], self.overlays)
 
@@ -188,7 +191,7 @@ class _Load:
         conventions = instructions.read(config, self.document, self.sources, self.faults)
         if any(fault.severity == "error" for fault in self.faults):
             raise ConfigError(self.faults)
-        self.faults += grants.unused(config, [lead, *subagents.values()], self.document)
+        self.faults += grants.unused(config, [lead, *subagents.values()], self.document, self.server_places)
         folders = [self.root / name for name in ("prompts", "workflows", *config.subagent_dirs)]
         return Registry(
             path=self.path,
@@ -207,6 +210,7 @@ class _Load:
             instructions=conventions,
             dismissed=dismissals,
             skills=self.skills,
+            server_places=self.server_places,
         )
 
     def skills_of(self, spec: AgentConfig, default: list[skills.Skill]) -> tuple[skills.Skill, ...]:
@@ -269,6 +273,8 @@ class _Load:
             if name in known or name == "?" or (server and server.mcp):
                 continue
             advice = '; set "todos: true" instead' if name.endswith("_todos") else suggest(name, known)
+            if not self.config.mcp_config and (self.root / ".mcp.json").is_file():
+                advice += '; the servers of .mcp.json need "mcp_config: .mcp.json"'
             self.report(place.find(name), f'unknown tool "{name}"{advice}')
 
     def check_references(self, spec: AgentConfig, document: Document, path: KeyPath) -> None:

@@ -10,6 +10,7 @@ from deepagent_platform.config.document import Document, parse
 from deepagent_platform.config.faults import Fault, Place
 from deepagent_platform.config.schema import RESERVED_TOOLS, Section
 from deepagent_platform.config.shape import check
+from deepagent_platform.util.text import nearest
 
 _TEXT_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)\}")
@@ -50,8 +51,8 @@ def _entry(server: _Server, folders: dict[str, Path]) -> dict[str, Any]:
     return {"url": ours(server.url or ""), "headers": headers, "sse": server.type == "sse"}
 
 
-def read(start: Place, root: Path, faults: list[Fault]) -> dict[str, Any]:
-    """Its servers, as entries of `tools`. Raises ConfigError."""
+def read(start: Place, root: Path, faults: list[Fault], places: dict[str, Place]) -> dict[str, Any]:
+    """Its servers, as entries of `tools`; `places` gains where each stands. Raises ConfigError."""
     document = parse(start, _without_comments(start.text).replace("\t", " "))
     faults += document.faults
     wrapper = next(((key,) for key in ("mcpServers", "servers") if key in document.root.value), ())
@@ -75,7 +76,9 @@ def read(start: Place, root: Path, faults: list[Fault]) -> dict[str, Any]:
         elif own_name in (*RESERVED_TOOLS, *entries, ""):
             faults.append(place.fault(f'the tool name "{own_name}" is taken; rename the server'))
         else:
-            entries[own_name] = {"mcp": _entry(server, folders)}
-        for key in filter(node.value.__contains__, _NOT_READ):
-            faults.append(document.key_place(*wrapper, name, key).fault(f'"{key}" is not read here', "warning"))
+            entries[own_name], places[own_name] = {"mcp": _entry(server, folders)}, place
+        for key in server.model_extra or ():
+            if (meant := nearest(key, _Server.model_fields)) or key in _NOT_READ:
+                message = f'"{key}" is not read here' + (f'; did you mean "{meant}"?' if key not in _NOT_READ else "")
+                faults.append(document.key_place(*wrapper, name, key).fault(message, "warning"))
     return entries

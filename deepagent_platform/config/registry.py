@@ -10,7 +10,7 @@ from deepagent_platform.config import providers
 from deepagent_platform.config.dismissed import Dismissal
 from deepagent_platform.config.document import Document
 from deepagent_platform.config.environment import expand
-from deepagent_platform.config.faults import Fault
+from deepagent_platform.config.faults import ConfigError, Fault, Place
 from deepagent_platform.config.schema import (
     WORKSPACE_TOOLS,
     WRITE_TOOLS,
@@ -88,6 +88,8 @@ class Registry:
     """The text of each instruction file beside the config, by its name."""
     dismissed: Mapping[str, Dismissal] = field(default_factory=dict)
     skills: Mapping[str, Skill] = field(default_factory=dict, repr=False)
+    server_places: Mapping[str, Place] = field(default_factory=dict, repr=False)
+    """Where `mcp_config` names each of its servers."""
 
     @property
     def root(self) -> Path:
@@ -128,7 +130,12 @@ class Registry:
         return self.workflows[name]
 
     def tool(self, name: str) -> ToolSource:
-        return expand(self.config.tools[name], self.env, self.document, "tools", name)
+        try:
+            return expand(self.config.tools[name], self.env, self.document, "tools", name)
+        except ConfigError as error:
+            if place := self.server_places.get(name):
+                raise ConfigError([place.fault(f'for "{name}", {each.message}') for each in error.faults]) from None
+            raise
 
     def temporal(self) -> Temporal | None:
         return expand(self.config.executor, self.env, self.document, "executor").temporal

@@ -69,6 +69,8 @@ class Argument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The value in the declared type. Text, as a command line gives it, is converted."""
         if isinstance(value, list) and len(value) == 1 and self.type != "array":
             value = value[0]
+        if isinstance(value, list) and self.type == "string":
+            raise ValueError("it takes one value, not several")
         if isinstance(value, str) and self.type in ("array", "object"):
             value = msgspec.json.decode(value) if value.startswith(('["', "[{", "[]", '{"', "{}")) else [value]
         value = msgspec.convert(value, _TYPES[self.type], strict=False)

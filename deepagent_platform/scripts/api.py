@@ -77,7 +77,7 @@ class ScriptApi:
             "loadWorkflow": (self._load_workflow, parameters("name", name=TEXT, args={"type": "object"})),
             "room": (self._room, parameters("subagent", subagent=TEXT, tools=_BOOLEAN)),
             "readItems": (self._read_items, parameters("source", source=TEXT, **{"as": _FORMS})),
-            "hasWeb": (self._has_web, parameters()),
+            "hasWeb": (self._has_web, parameters(subagent=TEXT)),
             "searchTool": (self._search_tool, parameters("name", name=TEXT)),
             "estimate": (self._estimate, parameters("work", work=_WORK, enforce=_BOOLEAN)),
             "incomplete": (self._incomplete, parameters("reason", reason=TEXT)),
@@ -168,11 +168,16 @@ class ScriptApi:
             self.journal.emit(Notice(f"using this project's workflows/{workflow.name}.js, not the shipped workflow"))
         return {"modules": workflow.modules, "args": bound}
 
-    async def _has_web(self, _: Args, caller: Caller) -> bool:
+    async def _has_web(self, args: Args, caller: Caller) -> bool:
+        if "subagent" in args:
+            return WEB_FETCH in self._definition(args["subagent"]).tools
         return WEB_FETCH in self._granted(self.journal.state.scripts[caller.agent].start)
 
     async def _search_tool(self, args: Args, caller: Caller) -> dict[str, str]:
         """Its name under `tools`, and the argument that takes the query."""
+        own = [each for each in self.registry().lead.tools if not self.registry().is_built_in(each)]
+        if not any(camel_case(args["name"]).startswith(camel_case(each.partition(".")[0])) for each in own):
+            raise ToolError(f'the lead has no tool "{args["name"]}" to search with{suggest(args["name"], own)}')
         name = camel_case(re.sub(r"[^\w-]", "_", args["name"]))
         tool = await self.tool(name, self.journal.state.scripts[caller.agent].start)
         wanted = tool.parameters.get("required") or [*tool.parameters.get("properties", ())][:1]

@@ -115,7 +115,11 @@ class McpConnection:
     def _explain(self, error: Exception, log: str) -> RunStopped:
         is_late = isinstance(innermost(error), TimeoutError)
         what = f"it gave no answer in {self._start_seconds:g} s" if is_late else describe(error)
-        cause = one_line(f"{what} {log[-300:]}", 600)
+        if isinstance(innermost(error), FileNotFoundError) and self._spec.command:
+            what = f'there is no program "{self._spec.command[0]}"'
+        # Python names the cause last, and Node.js before its stack.
+        named = [line for line in log.splitlines() if "Error" in line]
+        cause = one_line(f"{what} {named[-1] if named else log[-300:]}", 600)
         for secret in (*self._spec.env.values(), *self._spec.headers.values(), self._spec.url or ""):
             if len(secret) > 7:
                 cause = cause.replace(secret, "[hidden]")

@@ -8,6 +8,7 @@ from wcmatch import glob
 
 from deepagent_platform.config.schema import GLOB_FLAGS
 from deepagent_platform.errors import ToolError
+from deepagent_platform.tools.documents import document_of
 from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import decode
 from deepagent_platform.workspace.guard import Denied
@@ -83,7 +84,9 @@ def grep(workspace: Workspace, pattern: str, where: str, width: int) -> Found:
     matches.denied = len(listing.denied)
     for path in listing.files:
         try:
-            text = decode(workspace.content(path) or b"", path).replace("\r\n", "\n")
+            data = workspace.content(path) or b""
+            text = document_of(data, path).text if path.lower().endswith(".pdf") else decode(data, path)
+            text = text.replace("\r\n", "\n")
         except ToolError as error:
             if isinstance(error, Denied):
                 matches.denied += 1

@@ -65,6 +65,8 @@ def skill_tool(skills: Sequence[Skill], runs_in: str | None = None) -> Tool:
         parts = [hide_keys(skill.body)]
         if files := [*itertools.islice(_files(skill), _MOST_FILES)]:
             parts.append(f"Its files: {', '.join(files)}")
+        if not runs_in and any(file.startswith("scripts/") for file in files):
+            parts.append("You cannot run commands. Do a script's work by reading it, or say that you could not.")
         if files and runs_in:
             folder = skill.folder.relative_to(runs_in) if skill.folder.is_relative_to(runs_in) else skill.folder
             parts.append(f"Commands find them in {folder}/")

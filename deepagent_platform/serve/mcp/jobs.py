@@ -1,13 +1,17 @@
 """Runs that outlive the call that started them."""
 
 import asyncio
+import json
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from deepagent_platform.errors import UsageError
+from deepagent_platform.errors import DeepAgentError, UsageError
 from deepagent_platform.events import Event, Notice, RunFinished
+from deepagent_platform.review.formats import render
+from deepagent_platform.review.result import review_of
 from deepagent_platform.runtime.options import RunKind, RunOptions
 from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.session import Session
@@ -62,6 +66,7 @@ class Jobs:
             raise UsageError(f"{MAX_JOBS} runs are going on, which is the limit; try again later")
         job = Job()
         options = self._options | RunOptions(watch=True, approver=job.approve, on_event=job.note)
+        options["retry_failed"] = isinstance(run, RunInfo)
 
         async def work() -> None:
             async with self._team.session(run, title=title, presentation={_SERVED: True}, **options) as job.session:
@@ -96,6 +101,15 @@ class Jobs:
         await asyncio.gather(*(job.cancel() for job in list(self._open)))
 
 
+def _answer(state: RunState) -> Any:
+    """A review comes in its documented JSON, without what it keeps for itself."""
+    assert state.finish
+    if state.turn_workflow and state.turn_workflow.start.workflow == "review":
+        with suppress(DeepAgentError):  # a project's own review.js may give anything
+            return json.loads(render(review_of(state), "json", state.start.workspace))
+    return state.finish.answer
+
+
 def summary(run: str, state: RunState, *, is_going_on: bool) -> dict[str, Any]:
     """What a caller is told of a run. Only the status `done` stands for a whole result."""
     finish: RunFinished | None = None if is_going_on else state.finish
@@ -104,15 +118,15 @@ def summary(run: str, state: RunState, *, is_going_on: bool) -> dict[str, Any]:
         "status": finish.status if finish else "running" if is_going_on else "interrupted",
     }
     if finish and finish.answer is not None:
-        told["answer"] = finish.answer
+        told["answer"] = _answer(state)
     if finish and finish.reason:
         told["reason"] = finish.reason
     if is_going_on:
         told["next"] = "call result with this run, until it has ended"
-    elif finish and finish.resume_flags:
+    elif finish and finish.resume_flags not in ("", "--retry-failed"):
         told["next"] = f'a person can go on with "deepagent resume {run} {finish.resume_flags}"'
     elif told["status"] != "done":
-        told["next"] = "call result with resume: true to go on; finished work is kept"
+        told["next"] = "if it is still wanted, call result with resume: true; finished work is kept"
     if files := sorted(state.virtual_files):
         told["files"] = {"changed": files[:200], "note": f'not on the disk until a person runs "deepagent apply {run}"'}
     return told | {"tasks": state.totals.tasks, "tokens": state.totals.tokens, "cost": round(state.totals.cost, 4)}

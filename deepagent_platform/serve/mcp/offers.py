@@ -8,6 +8,7 @@ from mcp import types
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.config.workflows import Argument, Workflow
 from deepagent_platform.tools.base import TEXT, parameters
+from deepagent_platform.util.text import some
 
 _RUN = {"type": "string", "description": "A run's id"}
 OWN = {
@@ -22,6 +23,16 @@ OWN = {
     ),
     "cancel": ("Stop a run. What it has finished is kept.", parameters("run", run=_RUN)),
 }
+
+
+def about(registry: Registry, workspace: str) -> str:
+    reviewers = [name for name, agent in registry.subagents.items() if "reviewer" in agent.tags]
+    return (
+        f"A team of agents that works on the files in {workspace}. Every tool but result and cancel starts a run, "
+        "which costs money. A long one returns the status running: call result with its id, and do not start it again. "
+        f"Its subagents: {some(list(registry.subagents), 40) or 'none'}. "
+        f"Its reviewers: {some(reviewers, 40) or 'none'}."
+    )
 
 
 def workflows_of(registry: Registry) -> dict[str, Workflow]:

@@ -14,12 +14,13 @@ from deepagent_platform.errors import DeepAgentError, UsageError
 from deepagent_platform.runtime.options import RunOptions
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.serve.mcp.jobs import Job, Jobs, Question, summary
-from deepagent_platform.serve.mcp.offers import OWN, tools_of, workflows_of
+from deepagent_platform.serve.mcp.offers import OWN, about, tools_of, workflows_of
 from deepagent_platform.team import Team
 from deepagent_platform.tools.approvals import NobodyToAsk
 from deepagent_platform.util.text import digest, suggest, to_json
 
 _TICK_SECONDS, _PROGRESS_SECONDS = 0.2, 5
+_LEAST_TO_ANSWER = 45
 _FIRST_STATELESS = "2026-07-28"
 _FORM: Any = {"type": "object", "properties": {}}
 Result = types.CallToolResult | types.InputRequiredResult
@@ -30,7 +31,11 @@ class TeamServer:
         self._team, self._wait_seconds = team, wait_seconds
         self.jobs = Jobs(team, options)
         self.mcp: Server[Any] = Server(
-            "deepagent", version=version("deepagent-platform"), on_list_tools=self._list, on_call_tool=self._call
+            "deepagent",
+            version=version("deepagent-platform"),
+            instructions=about(team.registry, self.jobs.workspace),
+            on_list_tools=self._list,
+            on_call_tool=self._call,
         )
 
     async def _list(self, _: Any, __: Any) -> types.ListToolsResult:
@@ -94,8 +99,15 @@ class TeamServer:
                 continue
             state, now = job.session.state, time.monotonic()
             if job.question and not job.question.answer.done():
-                if asking := await self._ask(context, job.session.id, job.question):
-                    return asking
+                try:
+                    # The next call asks again, since this one must end before its client gives up on it.
+                    async with asyncio.timeout(start + max(self._wait_seconds, _LEAST_TO_ANSWER) - now):
+                        if asking := await self._ask(context, job.session.id, job.question):
+                            return asking
+                except TimeoutError:
+                    return _told(
+                        summary(job.session.id, state, is_going_on=True) | {"reason": "it waits for an approval"}
+                    )
             elif now - start > self._wait_seconds:
                 return _told(summary(job.session.id, state, is_going_on=True))
             elif now - reported > min(_PROGRESS_SECONDS, self._wait_seconds / 4):

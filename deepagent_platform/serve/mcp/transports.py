@@ -2,10 +2,8 @@
 
 import asyncio
 import secrets
-import signal
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import uvicorn
@@ -15,6 +13,8 @@ from starlette.responses import PlainTextResponse
 
 from deepagent_platform.errors import UsageError
 from deepagent_platform.serve.mcp.server import TeamServer
+
+_LAST_REPLIES_SECONDS = 0.5
 
 
 async def on_stdio(server: TeamServer) -> None:
@@ -36,6 +36,22 @@ def _with_token(app: Any, token: str) -> Callable[..., Awaitable[None]]:
     return guarded
 
 
+class _Http(uvicorn.Server):
+    """On a signal it ends the runs first, so that each call that waits is still told its run's id."""
+
+    def __init__(self, config: uvicorn.Config, server: TeamServer) -> None:
+        super().__init__(config)
+        self._server, self._loop = server, asyncio.get_running_loop()
+
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop)
+
+    async def _wind_down(self) -> None:
+        await self._server.jobs.close()
+        await asyncio.sleep(_LAST_REPLIES_SECONDS)
+        self.should_exit = True
+
+
 async def on_http(server: TeamServer, port: int, token: str, say: Callable[[str], None]) -> None:
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -46,11 +62,8 @@ async def on_http(server: TeamServer, port: int, token: str, say: Callable[[str]
     security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts])
     app = _with_token(server.mcp.streamable_http_app(transport_security=security), token)
     config = uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=1)
-    # Uvicorn raises the signal again once it has stopped, which must not end the process before its runs are stored.
-    with suppress(NotImplementedError):
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: None)
     say(f"serving at http://{hosts[0]}/mcp")
     try:
-        await uvicorn.Server(config).serve([listener])
+        await _Http(config, server).serve([listener])
     finally:
         await server.jobs.close()

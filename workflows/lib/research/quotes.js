@@ -1,43 +1,81 @@
-// Whether a quote is in a source. Layout, case and the kind of quotation mark or dash do not count; all else does.
+// Finds a quote in a source. Layout, case and the kind of quotation mark or dash do not count; all else does.
+import { squeezed } from "../text.js";
 
 const IN_A_WORD = /[\p{Script=Latin}\p{N}]/u;
-const plainTexts = new WeakMap();
+const PAGE = /^\[page (\d+) of \d+[^\]\n]*\]$/;
+const BREAK = /(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n|\n(?=[|#]|- |\[page \d)|(?<=\||\[page \d+ of \d+[a-z ]*\])\n/;
+const LONGEST_SENTENCE = 500;
+const indexes = new WeakMap();
+
+const withoutMarkup = (text) =>
+  text
+    .replace(/!?\[([^\]]*)\]\((?:[^()\s]|\([^()\s]*\))*\)/g, "$1")
+    .replace(/(<sup>)?\\?\[+\d+\\?\]+(<\/sup>)?/g, "")
+    .replace(/\*\*|`|\\(?=\W)|^#+ /g, "");
 
 function plain(text) {
-  return text
+  return withoutMarkup(text)
+    .replace(/[\u00b2\u00b3\u00b9\u2070-\u2079]+/g, "^$&")
     .normalize("NFKC")
     .toLowerCase()
-    .replace(/^\[page \d+ of \d+[^\]\n]*\]$/gm, "")
-    .replace(/\]\([^)\s]*\)/g, "")
-    .replace(/[*_`\\[\]\u00ad]/g, "")
+    .replace(/[*_\\[\]\u00ad]/g, "")
     .replace(/[\u2018\u2019\u201c\u201d"]/g, "'")
     .replace(/[\u2010-\u2015\u2212]/g, "-")
     .replace(/(\p{L})-\s*(?=\p{L})/gu, "$1")
     .replace(/[\s|]+/g, " ")
+    .replace(/([。!?]) (?=[^\0-\xff])/g, "$1")
     .trim();
 }
 
-/** A quote may not start or end within a word or a number, as "5%" would within "25%" or "2.5%". */
-function isWhole(text, start, end) {
-  const joins = (a, b) => IN_A_WORD.test(a ?? "") && IN_A_WORD.test(b ?? "");
-  const inNumber = (at) => /^\d[.,]\d$/.test(text.slice(at - 1, at + 2));
-  const edges = joins(text[start - 1], text[start]) || joins(text[end - 1], text[end]);
-  return !(edges || inNumber(start - 1) || inNumber(end));
+/** A source's plain text, and where each of its sentences ends in that. */
+function indexOf(source) {
+  const index = { text: "", sentences: [] };
+  const texts = source.text
+    .split(BREAK)
+    .flatMap((text) => (text.length > LONGEST_SENTENCE ? text.split("\n") : [text]));
+  let page = null;
+  for (const text of texts) {
+    const marker = PAGE.exec(text.trim());
+    const own = marker ? "" : plain(text);
+    if (marker) page = Number(marker[1]);
+    if (!own) continue;
+    const joins = !index.text || (/[。!?]$/.test(index.sentences.at(-1).own) && /^[^\0-\xff]/.test(own));
+    index.text += joins ? own : ` ${own}`;
+    index.sentences.push({ text, own, page, end: index.text.length });
+  }
+  return index;
 }
 
-export function isIn(quote, source) {
-  if (!plainTexts.has(source)) plainTexts.set(source, plain(source.text));
-  const text = plainTexts.get(source);
+/** A quote may not start or end within a word or a number, as "5%" would within "25%", "2.5%" or "-5%". */
+function isWhole(text, start, end) {
+  const joins = (a, b) => IN_A_WORD.test(a ?? "") && IN_A_WORD.test(b ?? "");
+  const inNumber = (at) => /^\d[.,^]\d$/.test(text.slice(at - 1, at + 2));
+  const isSigned = /(^| )-\d$/.test(text.slice(Math.max(0, start - 2), start + 1));
+  const edges = joins(text[start - 1], text[start]) || joins(text[end - 1], text[end]);
+  return !(edges || isSigned || inNumber(start - 1) || inNumber(end));
+}
+
+/** The whole sentences that hold a quote, in the source's own words, since a part of one may say its opposite. */
+export function passageOf(quote, source) {
+  if (!indexes.has(source)) indexes.set(source, indexOf(source));
+  const { text, sentences } = indexes.get(source);
   const wanted = plain(quote).replace(/^['. ]+|['.,; ]+$/g, "");
-  if (!wanted) return false;
-  for (let at = text.indexOf(wanted); at >= 0; at = text.indexOf(wanted, at + 1)) {
-    if (isWhole(text, at, at + wanted.length)) return true;
-  }
-  return false;
+  let at = wanted ? text.indexOf(wanted) : -1;
+  while (at >= 0 && !isWhole(text, at, at + wanted.length)) at = text.indexOf(wanted, at + 1);
+  if (at < 0) return null;
+  const first = sentences.findIndex(({ end }) => end > at);
+  const last = sentences.findIndex(({ end }) => end >= at + wanted.length);
+  const around = sentences.slice(first, last + 1).map((sentence) => withoutMarkup(sentence.text));
+  const whole = squeezed(around.join(" "));
+  const isTooLong = whole.length > quote.length + 2 * LONGEST_SENTENCE;
+  return { quote: isTooLong ? `… ${squeezed(quote)} …` : whole, page: sentences[first].page };
 }
 
 const QUOTED =
   /"([^"]+)"|“([^”]+)”|„([^“”]+)[“”]|«([^»]+)»|「([^」]+)」|(?<=^|\s)['‘](\S+(?: \S+){2,}?)['’](?![\p{L}\p{N}])/gu;
 
-/** What a text puts in quotation marks. */
-export const quotesIn = (text) => [...text.matchAll(QUOTED)].map((match) => match.slice(1).find(Boolean));
+/** What a text puts in quotation marks. One with a gap counts as its parts. */
+export function quotesIn(text) {
+  const quotes = [...text.matchAll(QUOTED)].map((match) => match.slice(1).find(Boolean));
+  return quotes.flatMap((quote) => quote.split(/\s*\[?(?:\.\.\.|…)\]?\s*/)).filter(Boolean);
+}

@@ -12,12 +12,20 @@ function flat(value) {
   if (value === null || typeof value !== "object") return String(value ?? "");
   if (Array.isArray(value)) return value.map(flat).join("\n\n");
   return Object.entries(value)
-    .map(([key, item]) => `${key}: ${flat(item)}`)
-    .join("\n");
+    .map(([key, item]) => `${key}:\n\n${flat(item)}`)
+    .join("\n\n");
+}
+
+/** A search's results, each named by the document that it says it is from, or else by the search. */
+function hitsIn(result, search) {
+  const hits = Array.isArray(result) ? result : (result?.results ?? result?.result);
+  return (Array.isArray(hits) ? hits : [result]).map((hit) => {
+    const name = [hit?.url, hit?.link, hit?.source, hit?.path, hit?.title].find((each) => typeof each === "string");
+    return { id: name || search, text: flat(hit) };
+  });
 }
 
 export class Sources {
-  byId = new Map();
   /** Links that were followed in vain. They do not make the report incomplete, as a source that was named does. */
   unread = [];
   pagesLeft = 0;
@@ -60,9 +68,11 @@ export class Sources {
     const { tool, argument } = this.#search;
     const searches = [...new Set(queries)].map((query) => ({ id: `search for ${query}`, query }));
     const found = await this.job.each(searches, async ({ id, query }) => {
-      return { id, text: flat(await tools[tool]({ [argument]: query })), pictures: [], isPage: true };
+      return hitsIn(await tools[tool]({ [argument]: query }), id);
     });
-    this.#add(found);
+    for (const [id, hits] of Map.groupBy(found.flat(), (hit) => hit.id)) {
+      this.#add([{ id, text: [...new Set(hits.map(({ text }) => text))].join("\n\n"), pictures: [], isPage: true }]);
+    }
   }
 
   async follow(links) {
@@ -76,10 +86,7 @@ export class Sources {
   }
 
   #add(sources) {
-    for (const source of sources) {
-      this.byId.set(source.id, source);
-      this.#fresh.push(source);
-    }
+    for (const source of sources) this.#fresh.push(source);
   }
 
   #untried(urls) {
