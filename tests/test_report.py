@@ -1,11 +1,14 @@
+import asyncio
+import re
 import shutil
+import time
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import needs
-from tests.project import lead
-from tests.scripted import call, http_error
+from tests.project import lead, write
+from tests.scripted import Reply, call, http_error
 
 MARKUP = "</script><img src=x onerror=\"document.title='owned'\"><!--"
 
@@ -44,3 +47,56 @@ def test_the_report_shows_2000_tasks_and_works_by_keyboard_without_a_network(pro
         expect(page.locator("#overview")).to_contain_text("Promise.allSettled")
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 24)"
         assert (page.locator("img").count(), fetched, errors) == (0, [path.as_uri()], [])
+
+
+@pytest.mark.slow
+def test_the_report_of_a_resumed_run_answers_a_readers_questions(editors, server):
+    needs(chromium := shutil.which("chromium"), "chromium")
+    label = "한국어 " + "a long label " * 5 + "mod15"
+    script = (
+        f"phase('Verify'); await work('edit', {{label: '{label}'}});"
+        "await Promise.all([...Array(300).keys()].map((n) => work(`item ${n}.`)));"
+        "'## Risks\\n\\n**bold** <b>raw</b> ![x](http://127.0.0.1:1/x.png) [y](javascript:alert(1))'"
+    )
+
+    async def work(request):
+        if request.prompt == "edit":
+            return [write("a.txt", "안녕\n"), call("execute", command="exit 3"), "one\ntwo"][request.turn]
+        await asyncio.sleep(0.4 * (request.prompt == "item 250."))
+        return Reply("fine", usage=(9000 if request.prompt == "item 7." else 100, 10, 0))
+
+    server.brain = work
+    editors.configure_model(price={"input": 1, "output": 1})
+    editors.save_workflow(script)
+    editors.cli("workflow", "job", "--max-tasks", 100, code=3)
+    time.sleep(1)
+    editors.cli("resume", "--max-tasks", 400)
+    assert max(end - start for start, end in editors.json("show", "--json")["pauses"]) > 1
+    url = (editors.root / editors.cli("show", "--html").stdout.strip()).as_uri()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 375, "height": 700})
+        page.goto(url)
+        expect(page.locator("#answer strong")).to_have_text("bold")
+        assert page.locator("#answer :is(b, img, a[href^=javascript])").count() == 0
+        page.get_by_text("a.txt").click()
+        expect(page.locator(".added").last).to_have_text("+안녕")
+        expect(page.locator("#outcome .failed summary")).to_have_text("failed exit 3")
+        for order, first in (("cost", "item 7."), ("time", "item 250.")):
+            page.fill("#search", "item")
+            page.select_option("#sort", order)
+            expect(page.locator(".task .label").first).to_have_text(first)
+        for words, count in (("output", 0), ("verify", 301), (" mod15", 1)):
+            page.fill("#search", words)
+            expect(page.locator("#shown")).to_contain_text(re.compile(f"^{count} of 301"))
+        page.locator(".task summary").click()
+        expect(page).to_have_url(re.compile("task="))
+        page.goto("about:blank")
+        page.go_back()
+        expect(page.locator("#search")).to_have_value(" mod15")
+        expect(page.locator(".task[open] h3")).to_have_text(label)
+        assert page.locator(".task[open] pre").first.inner_text() == "one\ntwo"
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        page.goto(f"{url}#task={editors.json('show', '--json')['tasks'][-1]['id']}")
+        expect(page.locator(".task[open] h3")).to_have_text("item 299.")
+        page.keyboard.press("ArrowUp")
+        expect(page.locator(":focus")).to_contain_text("item 298.")

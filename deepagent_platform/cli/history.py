@@ -87,15 +87,16 @@ def runs(flags: Flags, prune: bool, keep: int, everything: bool) -> int:
 def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> int:
     """Show a run's plan, phases, tasks, failures and cost; by default the latest run's."""
     from deepagent_platform.report.overview import as_plain_text, overview
+    from deepagent_platform.store.state import RunState
 
     with _store(flags) as store:
         run = store.find(run_id)
-        view = overview(run, store.events(run.number))
+        view = overview(run, store.events(run.number), state := RunState())
     if html or output:
         from deepagent_platform.report.page import page
 
         output = output or store.folder / f"{run.id}.html"
-        output.write_text(page(view), "utf-8")
+        output.write_text(page(view, state), "utf-8")
         answer(str(output))
     elif flags.as_json:
         answer_json(to_json(view, 2))

@@ -1,6 +1,7 @@
 """A stored run as one document, for `show` in all its forms."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -40,12 +41,23 @@ class TaskView(msgspec.Struct):
     cost: float | None = 0.0
     steps: list[TranscriptEntry] = []
     files: list[str] = []
+    unpriced_tokens: int = 0
 
 
 class Spending(msgspec.Struct):
     tasks: int = 0
     tokens: int = 0
     cost: float | None = 0.0
+    """None if none of its tokens has a price."""
+    unpriced_tokens: int = 0
+
+
+class CommandRun(msgspec.Struct):
+    agent: str
+    command: str
+    """Empty for a script's, whose code has it."""
+    ok: bool
+    output: str
 
 
 class Overview(msgspec.Struct):
@@ -60,20 +72,45 @@ class Overview(msgspec.Struct):
     lead: list[TranscriptEntry]
     tasks: list[TaskView]
     checks: list[ev.CheckFinished]
+    commands: list[CommandRun]
+    pauses: list[tuple[float, float]]
+    """From when to when the run was stopped, or waited for a prompt."""
 
 
 def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
-    account.tokens += reply.usage.input + reply.usage.output
-    account.cost = None if reply.cost is None or account.cost is None else ev.add_cost(account.cost, reply.cost)
+    tokens = reply.usage.input + reply.usage.output
+    account.tokens += tokens
+    account.unpriced_tokens += tokens if reply.cost is None else 0
+    cost = ev.add_cost(account.cost or 0, reply.cost)
+    account.cost = None if account.unpriced_tokens and not cost else cost
 
 
-def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
-    state = RunState()
+def _command(event: ev.ToolFinished, step: TranscriptEntry | None) -> CommandRun:
+    if isinstance(event.output, dict):
+        return CommandRun(event.agent, "", bool(event.output.get("ok")), as_text(event.output.get("output", "")))
+    codes = re.findall(r"(?m)^\[exit code (-?\d+)\]$", output := as_text(event.output))
+    return CommandRun(event.agent, as_text(step.args.get("command", "")) if step else "", codes[-1:] == ["0"], output)
+
+
+def _noting_pauses(events: Iterable[ev.Event], pauses: list[tuple[float, float]]) -> Iterator[ev.Event]:
+    latest, is_idle = 0.0, False
+    for event in events:
+        if latest and event.at > latest and (is_idle or isinstance(event, ev.RunStarted)):
+            pauses.append((latest, event.at))
+        starts_work = isinstance(event, ev.Said | ev.ScriptStarted | ev.RunStarted)
+        latest, is_idle = max(latest, event.at), isinstance(event, ev.RunFinished) or (is_idle and not starts_work)
+        yield event
+
+
+def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overview:
+    """`state` is a new one, which takes the events."""
+    commands: list[CommandRun] = []
+    pauses: list[tuple[float, float]] = []
     tasks: dict[str, TaskView] = {}
     spending: dict[str, Spending] = {}
     steps: dict[str, list[TranscriptEntry]] = {ev.LEAD: []}
     calls: dict[tuple[str, str], TranscriptEntry] = {}
-    for event in events:
+    for event in _noting_pauses(events, pauses):
         state.apply(event)
         match event:
             case ev.TaskQueued():
@@ -95,8 +132,10 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
                 for call in event.calls:
                     calls[event.agent, call.id] = TranscriptEntry("tool", call.name, call.args)
                     steps[event.agent].append(calls[event.agent, call.id])
-            case ev.ToolFinished() if step := calls.pop((event.agent, event.call), None):
-                step.output, step.ok = event.output, event.ok
+            case ev.ToolFinished():
+                if step := calls.pop((event.agent, event.call), None):
+                    step.output, step.ok = event.output, event.ok
+                commands += [_command(event, step)] if event.name == "execute" else []
     if run.status != "running":
         state.abandon_tasks()
     for name, view in tasks.items():
@@ -127,6 +166,8 @@ def overview(run: RunInfo, events: Iterable[ev.Event]) -> Overview:
         steps[ev.LEAD],
         [*tasks.values()],
         sorted((check for own in state.checks.values() for check in own), key=lambda check: check.at),
+        commands,
+        pauses,
     )
 
 
@@ -134,7 +175,7 @@ def money(cost: float | None) -> str:
     return "unpriced" if cost is None else f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
 
 
-def cost_of(totals: ev.Totals) -> str:
+def cost_of(totals: ev.Totals | Spending) -> str:
     if totals.unpriced_tokens and totals.cost:
         return f"{money(totals.cost)} + {totals.unpriced_tokens:,} tokens unpriced"
     return money(None if totals.unpriced_tokens else totals.cost)
@@ -189,7 +230,7 @@ def as_plain_text(view: Overview) -> str:
         "Tasks": head([*map(task_line, view.tasks)], 50),
         "Failures": head(failures, _SHOWN_FAILURES),
         "Cost": [
-            f"{name}: {count(spent.tokens, 'token')}, {money(spent.cost)}" for name, spent in view.by_subagent.items()
+            f"{name}: {count(spent.tokens, 'token')}, {cost_of(spent)}" for name, spent in view.by_subagent.items()
         ],
         "Checks": head([f"{check.agent}: {check.verdict} ({check.seconds:.1f} s)" for check in view.checks], 50),
         "Virtual files": view.files,
