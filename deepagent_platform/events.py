@@ -234,7 +234,10 @@ class FileDeleted(FileChanged, kw_only=True):
 
 
 class ChangesDropped(Event):
-    """A task's layer was brought up to date: `paths` are written anew, and `conflicts` are left to its agent."""
+    """A task's layer was brought up to date: `paths` are written anew, and `conflicts` are left to its agent.
+
+    With no `task`, a person took back changes to the run's own files.
+    """
 
     task: str
     paths: list[str]

@@ -154,3 +154,38 @@ def test_closed_pipes_do_not_stop_a_run(project, server):
     run.stderr.close()
     assert run.wait(60) == 0
     assert project.json("show", "--json")["answer"] == "1\ndid x"
+
+
+@pytest.mark.slow
+def test_a_chat_shows_the_work_and_hears_a_message_and_a_reason(project, server, terminal):
+    project.write("notes/plan.txt", "one\n")
+    project.configure(approve=["edit_file"])
+    is_held = True
+
+    async def brain(request):
+        while is_held:
+            await after(0.02, None)
+        change = call("edit_file", file_path="notes/plan.txt", old_string="one", new_string="two")
+        return [call("grep", pattern=NASTY), change, change, "It is **done**.\n\n- a point"][request.turn]
+
+    def typed(keys, expected):
+        chat.send(keys)
+        chat.expect_exact(expected)
+
+    server.brain = brain
+    chat = terminal("chat")
+    chat.expect_exact("\x1b[?2004h")
+    typed("see @no\t", "tes/")
+    typed("\t", "plan.txt")
+    typed("\r", "working")
+    typed("be brief\r", "> be brief")
+    is_held = False
+    chat.expect_exact("• grep")
+    chat.expect_exact("\x1b[32m+two")
+    chat.expect_exact("Allow?")
+    typed("no, ask twice\r", "said: ask twice")
+    chat.expect_exact("\x1b[32m+two")
+    typed("y\r", "\x1b[1mdone")
+    chat.expect_exact("1 virtual file")
+    typed("/exit\r", pexpect.EOF)
+    assert ("1\tone" in server.lead[0].prompt, "working: be brief" in server.lead[1].last) == (True, True)

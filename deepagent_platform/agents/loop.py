@@ -5,7 +5,7 @@ exactly where it was.
 """
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from deepagent_platform.agents.client import ModelClient
@@ -44,6 +44,8 @@ class Agent:
     streams: bool
     note: str | None = None
     """Said to it as soon as none of its calls is open."""
+    messages: list[str] = field(default_factory=list)
+    """What a person has typed meanwhile. It hears them at its next request."""
     is_done: bool = False
     answer: Any = None
 
@@ -105,6 +107,8 @@ class Agent:
         if self.note:
             self._tell(self.note)
             self.note = None
+        while self.messages:
+            self._tell(f"The person wrote, while you were working: {self.messages.pop(0)}")
         if conversation.size > setup.max_context_tokens:
             await self._summarize()
         for capability in setup.capabilities:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import uvloop
 
 from deepagent_platform.cli import tuning
+from deepagent_platform.cli.approving import QUESTION, shown_call, verdict_of
 from deepagent_platform.cli.options import Flags
 from deepagent_platform.cli.progress import Lines, Progress
 from deepagent_platform.cli.starter import refresh_schemas
@@ -25,32 +26,29 @@ from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.team import Team
-from deepagent_platform.tools.approvals import Approval, Approver
+from deepagent_platform.tools.approvals import Approval, Approver, Declined
 from deepagent_platform.util.text import as_text, count, to_json
+from deepagent_platform.workspace.view import Workspace
 
 Action = Callable[[Session], Coroutine[Any, Any, Outcome]]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_STOP = 5
 
 
-def _asker(progress: Progress) -> Approver:
-    async def ask(request: Approval) -> bool | Literal["always"]:
+def _asker(progress: Progress, workspace: Callable[[], Workspace]) -> Approver:
+    async def ask(request: Approval) -> bool | Literal["always"] | Declined:
         from prompt_toolkit import PromptSession
         from prompt_toolkit.output import create_output
 
         with progress.suspended():
-            say(f"{request.agent} wants to call {request.tool}:")
-            for name, value in request.args.items():
-                say(f"  {name}: " + as_text(value).replace("\n", "\n    | "))
+            say("\n".join(filter(None, shown_call(request, workspace()))).rstrip("\n"))
             prompt: PromptSession[str] = PromptSession(output=create_output(sys.stderr), interrupt_exception=EOFError)
             try:
-                reply = (
-                    (await prompt.prompt_async("Allow? [y]es, [n]o, [a]lways: ", handle_sigint=False)).strip().lower()
-                )
+                reply = await prompt.prompt_async(QUESTION, handle_sigint=False)
             except EOFError:
                 signal.raise_signal(signal.SIGINT)
                 await asyncio.Event().wait()
-        return "always" if reply in ("a", "always") else reply in ("y", "yes")
+        return verdict_of(reply)
 
     return ask
 
@@ -68,17 +66,16 @@ def _progress_for(flags: Flags) -> Progress:
 
 @asynccontextmanager
 async def opened(
-    flags: Flags, team: Team, run: RunKind | RunInfo, **options: Any
+    flags: Flags, team: Team, run: RunKind | RunInfo, *, progress: Progress | None = None, **options: Any
 ) -> AsyncIterator[tuple[Session, Progress]]:
     stdout()
     export_dotenv(team.registry.dotenv)
     refresh_schemas(team.registry.path)
-    progress = _progress_for(flags)
-    approver = _asker(progress) if is_interactive() else None
+    progress = progress or _progress_for(flags)
+    options.setdefault("approver", _asker(progress, lambda: session.run.workspace) if is_interactive() else None)
     async with team.session(
         run,
         on_event=progress.on_event,
-        approver=approver,
         allow=flags.allow,
         cache=flags.cache,
         batch=flags.batch,

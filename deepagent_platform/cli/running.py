@@ -31,8 +31,10 @@ def _standard_input() -> str:
 
 @click.command()
 @click.argument("prompt")
+@click.option("--continue", "continues", is_flag=True, help="Add a turn to the latest conversation.")
+@click.option("--run", "run_id", metavar="RUN", help="Add a turn to this conversation.")
 @with_flags(RUN)
-def run(flags: Flags, prompt: str) -> int:
+def run(flags: Flags, prompt: str, continues: bool, run_id: str | None) -> int:
     """Give the lead a PROMPT; "-" reads it from standard input."""
     prompt = _standard_input() if prompt == "-" else prompt
     if not prompt.strip():
@@ -40,7 +42,15 @@ def run(flags: Flags, prompt: str) -> int:
     process = Process()
     from deepagent_platform.cli.drive import drive
 
-    return drive(flags, flags.team(), "run", lambda session: session.ask(prompt), process=process)
+    team = flags.team()
+    if not (continues or run_id):
+        return drive(flags, team, "run", lambda session: session.ask(prompt), process=process)
+    with team.store() as store:
+        found = [store.find(run_id)] if run_id else store.runs("kind IN ('run', 'chat')", limit=1)
+    if not found or found[0].kind == "workflow":
+        raise UsageError('there is no such conversation to add to; "deepagent runs" lists what is stored')
+    team, stored, _ = team.reopened(found[0].id)
+    return drive(flags, team, stored, lambda session: session.ask(prompt), process=process)
 
 
 def run_workflow(
@@ -132,7 +142,7 @@ def resume(flags: Flags, run_id: str | None, retry_failed: bool) -> int:
 @with_flags(CHAT)
 def chat(flags: Flags, run_id: str | None) -> int:
     """Talk with the lead, while the config reloads as you save it."""
-    from deepagent_platform.cli.repl import converse
+    from deepagent_platform.cli.chat.loop import converse
 
     flags.watch = True
     if run_id is None:

@@ -45,6 +45,7 @@ class Session:
         self.streams = streams
         self._is_reopened = self.state.start.resumed
         self._one_at_a_time = asyncio.Lock()
+        self._turn: Turn | None = None
 
     @property
     def registry(self) -> Registry:
@@ -79,6 +80,18 @@ class Session:
     async def resume(self) -> Outcome:
         async with self._one_at_a_time:
             return await (await self.begin_again()).finish()
+
+    def interject(self, text: str) -> bool:
+        """Have the lead told this at its next step. False if it is not at work."""
+        if not (self._turn and (lead := self._turn.lead)) or lead.is_done or self._turn.outcome:
+            return False
+        lead.messages.append(hide_keys(text))
+        return True
+
+    def unheard(self) -> str:
+        """What was interjected too late for the last turn. It is given once."""
+        turn, self._turn = self._turn, None
+        return "\n".join(turn.lead.messages) if turn and turn.lead else ""
 
     def apply(self) -> str:
         """Write the virtual files to the disk, and say what came of it."""
@@ -152,7 +165,7 @@ class Session:
         return instruction("changed_files", files=names)
 
     async def _start_lead(self, changed: list[str], note: str | None = None, *, again: bool = False) -> Turn:
-        turn = Turn(self.run, changed)
+        turn = self._turn = Turn(self.run, changed)
 
         async def start() -> None:
             await self.journal.commit("running")

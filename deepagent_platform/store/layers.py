@@ -127,7 +127,7 @@ class Layers:
             layer.put(path, change)
 
     def dropped(self, event: ChangesDropped) -> None:
-        layer = self.of_tasks[event.task]
+        layer = self.of_tasks[event.task] if event.task else self.pending
         for path in (*event.paths, *event.conflicts):
             layer.drop(path)
         layer.unresolved.update(event.conflicts, event.partly_kept)

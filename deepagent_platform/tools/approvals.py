@@ -21,7 +21,14 @@ class Approval:
     args: dict[str, Any]
 
 
-Approver = Callable[[Approval], Awaitable[bool | Literal["always"]]]
+@dataclass(frozen=True)
+class Declined:
+    """A no, with what the agent is told of its reason."""
+
+    reason: str
+
+
+Approver = Callable[[Approval], Awaitable[bool | Literal["always"] | Declined]]
 """Gives "always" to allow the tool for the rest of the session."""
 
 
@@ -48,15 +55,16 @@ class Approvals:
         approval = Approval(caller.agent, caller.call, tool, args)
         try:
             with caller.clock.paused():
-                is_approved = await self._ask(approval)
+                verdict = await self._ask(approval)
         except NobodyToAsk:
             self.unasked.append(approval)
             reason = f'"{tool}" needs approval, and nobody is here to ask; resume in a terminal, or allow it'
             raise self._stop.set(RunStopped(reason, f"--allow {listed[0]}")) from None
-        if not is_approved:
-            raise ToolError(f"the person declined this call of {tool}")
+        if verdict is not True:
+            why = f", and said: {verdict.reason}" if isinstance(verdict, Declined) and verdict.reason else ""
+            raise ToolError(f"the person declined this call of {tool}{why}")
 
-    async def _ask(self, approval: Approval) -> bool:
+    async def _ask(self, approval: Approval) -> bool | Declined:
         if self._approver is None:
             raise NobodyToAsk
         async with self._asking:
@@ -67,4 +75,4 @@ class Approvals:
             answer = await self._approver(approval)
         if answer == "always":
             self._always.add(approval.tool)
-        return bool(answer)
+        return answer if isinstance(answer, Declined) else bool(answer)

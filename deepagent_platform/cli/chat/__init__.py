@@ -1,0 +1,1 @@
+"""`deepagent chat`."""
