@@ -76,13 +76,17 @@ def test_an_editor_sees_the_plan_tasks_diffs_and_answer_and_can_load_the_session
         return session
 
     editor, session = edit(project, first)
-    assert editor.text() == f"All done.wrote 1 file in {project.root}"
+    assert editor.text() == f"All done.changed a.txt (+1 -1)\nwrote 1 file in {project.root}"
     assert [entry.content for entry in editor.of("plan")[0].entries] == ["Do it"]
     assert "worker: x" in [update.title for update in editor.of("tool_call")]
     assert [(part.old_text, part.new_text) for update in editor.of("tool_call") for part in update.content or ()] == [
         ("old", "new")
     ]
-    assert (len(editor.asked), (project.root / "a.txt").read_text(), server.lead[1].results[3]) == (1, "new", "3")
+    assert (len(editor.asked), (project.root / "a.txt").read_text(), server.lead[1].results[3].splitlines()[0]) == (
+        1,
+        "new",
+        "3",
+    )
     assert not any(b"editor-secret" in path.read_bytes() for path in (project.root / ".deepagent").glob("runs.db*"))
 
     async def second(agent, editor):

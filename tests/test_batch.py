@@ -53,6 +53,7 @@ def test_the_responses_protocol_goes_through_a_batch_too(project, server, protoc
     assert all("sealed" in str(each.body) or "signature" in str(each.body) for each in server.requests[3:])
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_it_running_and_a_resume_collects_it(project, server):
     project.save_workflow(JOB % 5)
     server.batches.is_held = True
@@ -113,11 +114,13 @@ def test_kills_at_random_times_submit_nothing_twice(project, server):
     assert (set(sent(server).values()), len(sent(server))) == ({1}, 120)
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_lost_on_its_way_is_found_again(project, server):
     server.batches.after = lambda route: route in CREATING and http_error(502)
     assert (project.js(JOB % 3, batch=True), server.batches.sizes) == (done(3), [3])
 
 
+@pytest.mark.slow
 def test_where_it_cannot_be_known_the_run_stops_and_says_so(project, server):
     project.configure_model(api_key_env="KEY")
     project.save_workflow(JOB % 3)
@@ -130,6 +133,7 @@ def test_where_it_cannot_be_known_the_run_stops_and_says_so(project, server):
     assert project.json("resume", "--retry-failed", env={"KEY": "another"}) == done(3)
 
 
+@pytest.mark.slow
 def test_expired_and_failed_lines_go_again_and_a_refused_one_fails_alone(project, server):
     def first_time(text):
         return len(server.batches.all) == 1 and text
@@ -143,6 +147,7 @@ def test_expired_and_failed_lines_go_again_and_a_refused_one_fails_alone(project
     assert server.batches.sizes == [4, 2]
 
 
+@pytest.mark.slow
 def test_a_batch_that_somebody_cancelled_stops_the_run_until_a_resume(project, server):
     project.save_workflow(JOB % 3)
     server.batches.fate = lambda _, body: "item 0" in str(body) and "canceled"
@@ -181,6 +186,7 @@ def test_the_budget_covers_each_batch_before_it_goes_and_our_cap_fails_no_task(p
     assert server.count == 31
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["run", "go"], ["workflow", "job"]])
 def test_a_model_with_no_batch_api_is_refused_before_anything_is_spent(project, server, command):
     project.save_workflow(JOB % 2)

@@ -21,6 +21,8 @@ def blocks(page, language):
 def sample(schema):
     if "enum" in schema:
         return schema["enum"][0]
+    if "prefixItems" in schema:
+        return [*map(sample, schema["prefixItems"])]
     if schema["type"] == "object":
         return {name: sample(inner) for name, inner in schema["properties"].items()}
     return (
@@ -59,6 +61,7 @@ def checkout(starter: Project, server, monkeypatch):
                 "review",
                 "testing",
                 "tables",
+                "sources",
                 "embedding",
             )
         ),

@@ -79,6 +79,7 @@ def test_with_no_store_silence_fixes_nothing_and_a_stopped_review_forgets_nothin
     assert len(github.comments) == 1
 
 
+@pytest.mark.slow
 def test_broken_callers_are_one_finding_on_the_changed_line(project, reviewers, github):
     replace(project, "shop/prices.py", "items, tax)", "items, tax, currency)")
     commit(project)
@@ -91,6 +92,7 @@ def test_broken_callers_are_one_finding_on_the_changed_line(project, reviewers, 
     assert [(each["path"], "at far.py:1" in each["body"]) for each in github.comments] == [("shop/prices.py", True)]
 
 
+@pytest.mark.slow
 def test_a_mark_that_someone_else_wrote_counts_for_nothing(project, github, pushed):
     post(project, github)
     for comment in (*github.conversation, *github.comments):
@@ -101,6 +103,7 @@ def test_a_mark_that_someone_else_wrote_counts_for_nothing(project, github, push
     assert (len(github.conversation), len(github.comments)) == (2, 2)
 
 
+@pytest.mark.slow
 def test_model_text_mentions_nobody_and_loads_nothing(project, reviewers, github, pushed):
     for _, _, claim in reviewers.claims:
         claim["explanation"] = (
@@ -113,6 +116,7 @@ def test_model_text_mentions_nobody_and_loads_nothing(project, reviewers, github
         assert not re.search(r"@\w|#\d|(?<!\\)[<\[]|http://|www\.x", text)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("broken")
 def test_a_fix_is_offered_as_a_suggestion(project, github):
     post(project, github, "--fix")
@@ -122,6 +126,7 @@ def test_a_fix_is_offered_as_a_suggestion(project, github):
     assert "ZeroDivisionError" in comment["body"]
 
 
+@pytest.mark.slow
 def test_a_removed_line_is_commented_on_its_old_side(project, reviewers, github):
     replace(project, "shop/names.py", "    return name.strip()\n", "    return name\n")
     commit(project)
@@ -130,6 +135,7 @@ def test_a_removed_line_is_commented_on_its_old_side(project, reviewers, github)
     assert [(comment["line"], comment["side"]) for comment in github.comments] == [(2, "LEFT")]
 
 
+@pytest.mark.slow
 def test_a_refused_position_goes_to_the_summary_and_the_others_stay_on_their_lines(project, reviewers, github, pushed):
     commit(project, **{"odd.py": "run('x' + name)\n"})
     github.interfere = lambda *request: "'path': 'odd.py'" in str(request) and (422, {"message": "No"}, {})
@@ -138,6 +144,7 @@ def test_a_refused_position_goes_to_the_summary_and_the_others_stay_on_their_lin
     assert "#### high: odd.py:1" in github.conversation[0]["body"]
 
 
+@pytest.mark.slow
 def test_very_many_findings_stay_within_githubs_limits(project, reviewers, github):
     commit(project, **{f"{n}.py": "run('x' + name)\n" for n in range(110)})
     reviewers.claim(SECURITY, "run('x'", "run('x' + name)", "Long. " * 300)
@@ -146,6 +153,7 @@ def test_very_many_findings_stay_within_githubs_limits(project, reviewers, githu
     assert "did not fit" in github.conversation[0]["body"]
 
 
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out(project, github, pushed):
     refusals = [(403, {"message": "You have exceeded a secondary rate limit"}, {"retry-after": 0})]
     github.interfere = lambda method, *_: method == "POST" and refusals and refusals.pop()
@@ -153,6 +161,7 @@ def test_a_rate_limit_is_waited_out(project, github, pushed):
     assert (len(github.conversation), len(github.comments)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_forks_token_leaves_the_findings_in_the_report_and_the_gate_in_force(project, github, pushed):
     refusal = (403, {"message": "Resource not accessible by integration"}, {})
     github.interfere = lambda method, *_: method != "GET" and refusal
@@ -162,6 +171,7 @@ def test_a_forks_token_leaves_the_findings_in_the_report_and_the_gate_in_force(p
     post(project, github, "--fail-on", "critical")
 
 
+@pytest.mark.slow
 def test_a_failed_post_is_finished_by_a_resume(project, server, github, pushed):
     github.interfere = lambda method, path, _: (method, "issues" in path) == ("POST", True) and (502, "Bad gateway", {})
     done = post(project, github, code=3)
@@ -174,6 +184,7 @@ def test_a_failed_post_is_finished_by_a_resume(project, server, github, pushed):
     assert (len(github.conversation), len(github.comments), server.count) == (1, 1, paid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["GITHUB_TOKEN", "GITHUB_REPOSITORY", "GITHUB_REF"])
 def test_what_posting_needs_is_checked_before_anything_is_spent(project, server, github, pushed, missing):
     done = post(project, github, code=2, **{missing: "", "GH_TOKEN": "", "GITHUB_EVENT_PATH": ""})
@@ -197,6 +208,7 @@ def step(script, folder, **env):
     return subprocess.run([REPOSITORY / "action" / script], cwd=folder, env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_action_skips_a_fork_with_no_key_and_fails_anything_else_without_one(tmp_path):
     fork = step("gate.sh", tmp_path, PULL_REQUEST="7", HAS_KEY="false", GETS_NO_SECRETS="true")
     assert (fork.returncode, (tmp_path / "output").read_text()) == (0, "skipped=true\n")

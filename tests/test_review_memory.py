@@ -61,6 +61,7 @@ def test_each_finding_is_new_open_or_fixed_and_a_push_pays_for_what_it_changed(p
     assert review(project, "--cache")["fixed"] == []
 
 
+@pytest.mark.slow
 def test_other_words_about_other_lines_of_the_fault_keep_its_id(project, reviewers, first):
     reviewers.claims.clear()
     reviewers.claim(
@@ -70,6 +71,7 @@ def test_other_words_about_other_lines_of_the_fault_keep_its_id(project, reviewe
     assert statuses(review(project)) == {first["id"]: "open"}
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_faulty_line_or_a_move_of_its_file_keeps_its_id(project, reviewers, first):
     replace(project, "q.py", "sql = 'select", "query = 'select")
     reviewers.claims[0][2]["evidence"] = "query = 'select ' + name"
@@ -78,6 +80,7 @@ def test_an_edit_to_the_faulty_line_or_a_move_of_its_file_keeps_its_id(project, 
     assert statuses(review(project)) == {first["id"]: "open"}
 
 
+@pytest.mark.slow
 def test_silence_about_unchanged_code_or_a_narrower_review_fixes_nothing(project, reviewers, first):
     reviewers.claims.clear()
     assert statuses(review(project, "calm.py")) == {}
@@ -87,11 +90,13 @@ def test_silence_about_unchanged_code_or_a_narrower_review_fixes_nothing(project
     assert statuses(review(project, "q.py")) == {first["id"]: "fixed"}
 
 
+@pytest.mark.slow
 def test_another_branch_has_a_memory_of_its_own(project, reviewers, first):
     project.git("checkout", "-qb", "second")
     assert statuses(review(project)) == {first["id"]: "new"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_store", [True, False])
 def test_a_dismissal_holds_once_the_base_has_it(project, reviewers, first, has_store):
     if not has_store:
@@ -115,6 +120,7 @@ def test_a_dismissal_holds_once_the_base_has_it(project, reviewers, first, has_s
     assert (silenced["id"], silenced["dismissal"]) == (first["id"], "name is a constant: see #3")
 
 
+@pytest.mark.slow
 def test_a_dismissal_does_not_silence_another_fault_on_its_line(project, reviewers, first):
     project.cli("dismiss", first["id"], "--reason", "trusted")
     on_main(project, "review-dismissed.yaml")
@@ -123,6 +129,7 @@ def test_a_dismissal_does_not_silence_another_fault_on_its_line(project, reviewe
     assert statuses(review(project, "--fail-on", "high", code=1)) == {f"{first['id']}-2": "new"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
@@ -139,6 +146,7 @@ def test_validate_checks_the_dismissals(project, text, fault):
     assert f"review-dismissed.yaml{fault}" in project.cli("validate", code=1).stdout
 
 
+@pytest.mark.slow
 def test_dismiss_keeps_what_people_wrote_in_the_file(project):
     before = b"# Ours\r\nf000000001: 404 is fine  # seen\r\n"
     path = project.write("review-dismissed.yaml", before.rstrip())

@@ -74,6 +74,7 @@ def test_a_finding_without_a_proof_stays_and_says_why(project, broken, proving, 
     assert reason in found["proof"]["reason"]
 
 
+@pytest.mark.slow
 def test_the_base_has_its_deleted_files_back_and_lacks_the_new_ones(project, reviewers):
     project.git("mv", "shop/names.py", "shop/text.py")
     reviewers.claim(Reviewers.IMPACT, "move", "from shop.names import tidy", "It has moved")
@@ -83,6 +84,7 @@ def test_the_base_has_its_deleted_files_back_and_lacks_the_new_ones(project, rev
     assert (proof["proved"], proof["exit_code"], proof["base_exit_code"]) == (True, 1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", [False, True])
 def test_a_fix_passes_its_proof_and_the_checks_and_waits_for_apply(project, broken, writes):
     project.configure(workspace={"write": writes})
@@ -94,6 +96,7 @@ def test_a_fix_passes_its_proof_and_the_checks_and_waits_for_apply(project, brok
     assert project.git("status", "--short") == " M shop/prices.py\n?? proof_a.py\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -110,6 +113,7 @@ def test_a_wrong_fix_is_not_kept(project, broken, change, reason):
     assert project.json("show", "--json")["files"] == []
 
 
+@pytest.mark.slow
 def test_fixes_of_the_same_lines_are_made_to_work_together(project, broken):
     broken.claim(Reviewers.SECURITY, "amount / people", "return amount / people", "Crashes on None")
     second = prover("from shop.prices import share\nshare(1, None)\n", "TypeError", command="python3 proof_b.py")
@@ -129,6 +133,7 @@ def test_fixes_of_the_same_lines_are_made_to_work_together(project, broken):
     assert sorted(project.json("show", "--json")["files"]) == ["proof_a.py", "proof_b.py", "shop/prices.py"]
 
 
+@pytest.mark.slow
 def test_the_next_push_runs_the_proof_and_the_fix_again_without_paying_for_them(project, server, broken):
     review(project, "--fix")
     replace(project, "shop/prices.py", "def total", "# Lines move\ndef total")
@@ -141,6 +146,7 @@ def test_the_next_push_runs_the_proof_and_the_fix_again_without_paying_for_them(
     assert len(project.json("show", "--json")["files"]) == 2
 
 
+@pytest.mark.slow
 def test_a_finding_that_is_not_repeated_is_open_for_as_long_as_its_test_fails(project, broken):
     review(project, "--prove")
     broken.claims.clear()
@@ -150,6 +156,7 @@ def test_a_finding_that_is_not_repeated_is_open_for_as_long_as_its_test_fails(pr
     assert len(review(project, "--prove")["fixed"]) == 1
 
 
+@pytest.mark.slow
 def test_a_review_that_stops_among_the_fixes_goes_on_without_paying_again(project, server, broken):
     broken.others["reproduced"] = prover(SHARE, "ZeroDivisionError", call("read_file", file_path="proof_a.py"))
     broken.others["done"] = lambda _: http_error(401)
@@ -161,6 +168,7 @@ def test_a_review_that_stops_among_the_fixes_goes_on_without_paying_again(projec
     assert sum("on the base" in check["name"] for check in project.json("show", "--json")["checks"]) == 1
 
 
+@pytest.mark.slow
 def test_proving_needs_an_agent_that_can_run_commands_and_says_so_first(project, server, broken):
     project.git("rm", "-q", "subagents/prover.yaml", "subagents/editor.yaml")
     assert 'a subagent "prover" with the tool execute' in project.cli("review", "--prove", code=2).stderr

@@ -96,6 +96,7 @@ def test_faults_in_skills_have_their_place(project):
         ('{"my.srv": %s, "off": {"command": "x", "disabled": true}}', "${env:NAME}"),
     ],
 )
+@pytest.mark.slow
 def test_the_servers_of_an_mcp_json_join_the_tools(project, server, form, variable):
     project.write("server.py", SERVER)
     entry = {"command": sys.executable, "args": ["${workspaceFolder}/server.py", "a//b"], "env": {"WHO": variable}}

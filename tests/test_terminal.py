@@ -158,15 +158,15 @@ def test_closed_pipes_do_not_stop_a_run(project, server):
 
 @pytest.mark.slow
 def test_a_chat_shows_the_work_and_hears_a_message_and_a_reason(project, server, terminal):
-    project.write("notes/plan.txt", "one\n")
+    project.write("notes/my plan.txt", "one\n")
     project.configure(approve=["edit_file"])
     is_held = True
 
     async def brain(request):
         while is_held:
             await after(0.02, None)
-        change = call("edit_file", file_path="notes/plan.txt", old_string="one", new_string="two")
-        return [call("grep", pattern=NASTY), change, change, "It is **done**.\n\n- a point"][request.turn]
+        change = call("edit_file", file_path="notes/my plan.txt", old_string="one", new_string="two")
+        return [call("grep", pattern=NASTY), change, change, "It is **done**.\n\n- List<Item>"][request.turn]
 
     def typed(keys, expected):
         chat.send(keys)
@@ -179,13 +179,17 @@ def test_a_chat_shows_the_work_and_hears_a_message_and_a_reason(project, server,
     typed("\t", "plan.txt")
     typed("\r", "working")
     typed("be brief\r", "> be brief")
+    typed("half a li", "li")
     is_held = False
     chat.expect_exact("• grep")
+    chat.expect_exact("cleared")
+    chat.send("\x15")
     chat.expect_exact("\x1b[32m+two")
     chat.expect_exact("Allow?")
     typed("no, ask twice\r", "said: ask twice")
     chat.expect_exact("\x1b[32m+two")
     typed("y\r", "\x1b[1mdone")
+    chat.expect_exact("List<Item>")
     chat.expect_exact("1 virtual file")
     typed("/exit\r", pexpect.EOF)
     assert ("1\tone" in server.lead[0].prompt, "working: be brief" in server.lead[1].last) == (True, True)

@@ -45,4 +45,4 @@ def verdict_of(reply: str) -> bool | Literal["always"] | Declined:
     word = reply.strip().lower()
     if word in ("a", "always"):
         return "always"
-    return word in ("y", "yes") or Declined(re.sub(r"(?i)^no?\b[\s,.:;-]*", "", reply.strip()))
+    return word in ("y", "yes", "yes please", "ok") or Declined(re.sub(r"(?i)^no?\b[\s,.:;-]*", "", reply.strip()))

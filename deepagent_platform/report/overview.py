@@ -56,7 +56,8 @@ class CommandRun(msgspec.Struct):
     agent: str
     command: str
     """Empty for a script's, whose code has it."""
-    ok: bool
+    ok: bool | None
+    """None if it did not run."""
     output: str
 
 
@@ -89,7 +90,8 @@ def _command(event: ev.ToolFinished, step: TranscriptEntry | None) -> CommandRun
     if isinstance(event.output, dict):
         return CommandRun(event.agent, "", bool(event.output.get("ok")), as_text(event.output.get("output", "")))
     codes = re.findall(r"(?m)^\[exit code (-?\d+)\]$", output := as_text(event.output))
-    return CommandRun(event.agent, as_text(step.args.get("command", "")) if step else "", codes[-1:] == ["0"], output)
+    ok = codes[-1:] == ["0"] if event.ok else None
+    return CommandRun(event.agent, as_text(step.args.get("command", "")) if step else "", ok, output)
 
 
 def _noting_pauses(events: Iterable[ev.Event], pauses: list[tuple[float, float]]) -> Iterator[ev.Event]:

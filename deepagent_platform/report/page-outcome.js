@@ -39,10 +39,12 @@ function answerAsData() {
 }
 
 function commands() {
+  const tones = { true: "done", false: "failed" };
+  const verdicts = { true: "passed", false: "failed", null: "not run" };
   const by = (agent) => (view.tasks.some(({ id }) => id === agent) ? link(agent, `#task=${agent}`) : agent);
   const entry = ({ agent, command, ok, output }, title) =>
-    lazyDetails(ok ? "done" : "failed", [make("span", "status", ok ? "passed" : "failed"), ` ${title}`], () => [
-      make("p", "soft", "Run by ", by(agent)),
+    lazyDetails(tones[ok], [make("span", "status", verdicts[ok]), ` ${title}`], () => [
+      make("p", "soft", "Called by ", by(agent)),
       command && block("Command", command),
       block("Output", output),
     ]);

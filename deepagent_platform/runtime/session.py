@@ -102,12 +102,13 @@ class Session:
 
     async def begin(self, prompt: Prompt) -> Turn:
         """Give the lead a prompt, for a caller that takes its steps one by one."""
+        typed = prompt[0] if isinstance(prompt, list) and prompt and isinstance(prompt[0], str) else ""
         prompt, images = (prompt, []) if isinstance(prompt, str) else await in_thread(separated, prompt)
         if not prompt.strip():
             raise UsageError("the prompt is empty; say what the team should do")
         journal, prompt = self.journal, hide_keys(prompt)
         self._close_cancelled_calls()
-        journal.title = journal.title or one_line(prompt, 200)
+        journal.title = journal.title or one_line(hide_keys(typed) or prompt, 200)
         if self.registry.subagents and (news := roster_news(journal, self.registry)):
             journal.emit(news)
         changed = []

@@ -10,7 +10,7 @@ from deepagent_platform.cli.drive import Action
 from deepagent_platform.config.faults import ConfigError
 from deepagent_platform.config.loader import Loader, Overrides
 from deepagent_platform.errors import ToolError, UsageError
-from deepagent_platform.events import LEAD
+from deepagent_platform.events import LEAD, Replied, Said
 from deepagent_platform.report.overview import summary, todo_line
 from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.session import Session
@@ -38,6 +38,11 @@ HELP = {
 _KEYS = """@path attaches a file, and Tab completes. Alt-Enter, or a backslash before Enter, starts a new line.
 What you type during a turn reaches the lead at its next step. Ctrl-C cancels the turn."""
 _ATTACHED = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S*[^\s.,;:!?)]))')
+
+
+def as_typed(prompt: str) -> str:
+    """Its first paragraph, which is without what the chat has added."""
+    return prompt.partition("\n\n")[0]
 
 
 class Output(Protocol):
@@ -88,6 +93,8 @@ class Commands:
         reader = run.calls.file_tools["read_file"]
         for path in dict.fromkeys(quoted or bare for quoted, bare in _ATTACHED.findall(line)):
             if not run.workspace.is_file(run.workspace.guard.relative(path)):
+                if re.search(r"[./ ]", path):
+                    self.output.print(f"not attached, since it is no file: {path}")
                 continue
             try:
                 value = await reader.run({"file_path": path}, Caller(LEAD))
@@ -163,6 +170,15 @@ class Commands:
 
         return review
 
+    def _prompt_before(self, call: str) -> str:
+        prompt = ""
+        for entry in self.session.state.lead.entries:
+            if isinstance(entry, Said) and entry.kind == "prompt":
+                prompt = as_typed(entry.text)
+            elif isinstance(entry, Replied) and any(each.id == call for each in entry.calls):
+                return prompt
+        return ""
+
     def _save(self, name: str) -> str:
         registry, scripts = self.session.registry, reversed(self.session.state.scripts.values())
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,60}", name):
@@ -175,7 +191,7 @@ class Commands:
         )
         if script is None:
             raise UsageError("the lead has not run a script to its end yet")
-        description = to_json(one_line(self.session.state.lead.prompt, 100))
+        description = to_json(one_line(self._prompt_before(script.start.call) or name, 100))
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"export const meta = {{ description: {description} }};\n\n{script.start.code}\n", "utf-8")
         try:

@@ -24,10 +24,14 @@ class _Completer(Completer):
         if re.fullmatch(r"/\w*", typed):
             yield from (Completion(name, -len(typed)) for name in self._commands if name.startswith(typed))
             return
-        word = re.split(r"\s", typed)[-1].removeprefix("@")
+        last = re.search(r'@"[^"]*$|\S*$', typed)
+        whole = last[0] if last else ""
+        word, mark = whole.removeprefix("@").removeprefix('"'), "@" * whole.startswith("@")
         with suppress(ToolError, OSError):
             paths = self._workspace.children(self._workspace.guard.resolve(word.rpartition("/")[0]))
-            yield from (Completion(path, -len(word)) for path in paths if path.startswith(word) and path.isprintable())
+            for path in (path for path in paths if path.startswith(word) and path.isprintable()):
+                closing = "" if path.endswith("/") else '"'
+                yield Completion(f'@"{path}{closing}' if mark and " " in path else mark + path, -len(whole), path)
 
 
 def line_reader(

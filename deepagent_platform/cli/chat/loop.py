@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
-from deepagent_platform.cli.chat.commands import Commands, Reopen
+from deepagent_platform.cli.chat.commands import Commands, Reopen, as_typed
 from deepagent_platform.cli.drive import Action, closing_words, opened, perform
 from deepagent_platform.cli.options import Flags
 from deepagent_platform.cli.progress import Progress
@@ -33,7 +33,7 @@ class _Plain:
 def _where_it_stood(session: Session) -> str:
     state = session.state
     lines = [
-        f"you: {one_line(state.lead.prompt, 300)}",
+        f"you: {one_line(as_typed(state.lead.prompt), 300)}",
         f"lead: {cut_middle(state.lead.last_text, 1500) or '(no answer)'}",
     ]
     lines += map(todo_line, state.lead.open_todos)
@@ -80,7 +80,8 @@ class _Chat:
                 if isinstance(asked := commands.take(line), Reopen):
                     if asked.model:
                         team = (flags := replace(self._flags, model=asked.model)).team()
-                        say(f"the lead's model is now {team.registry.model(team.registry.lead.model).model}")
+                        model = team.registry.model(team.registry.lead.model)
+                        say(f"the lead, and subagents that name no model, now use {model.model}")
                         self._flags, self._team = flags, team
                     return asked
                 if asked:

@@ -2,10 +2,12 @@
 
 import re
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
-from rich.console import Console
-from rich.markdown import Markdown
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, TableElement
+from rich.table import Table
 from rich.text import Text
 
 from deepagent_platform import events as ev
@@ -20,6 +22,24 @@ _DIFF_LINES, _OUTPUT_LINES, _DIFFS_IN_A_TURN = 40, 12, 10
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _FENCE = re.compile(r"^\s*(```|~~~)", re.MULTILINE)
 _BLOCK_END = re.compile(r"\n\n(?=\S)")
+
+
+class _WrappingTable(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
+class _Answer(Markdown):
+    """It loses no text: `List<Item>` is not taken for HTML, and a long cell wraps."""
+
+    elements: ClassVar = Markdown.elements | {"table_open": _WrappingTable}
+
+    def __init__(self, text: str) -> None:
+        super().__init__("", hyperlinks=False)
+        self.parsed = MarkdownIt("js-default").parse(text)
 
 
 class Screen(Talkative):
@@ -68,7 +88,7 @@ class Screen(Talkative):
         self._show(Text(printable(text), style))
 
     def markdown(self, text: str) -> None:
-        self._show(Markdown(printable(text), hyperlinks=False))
+        self._show(_Answer(printable(text)))
 
     def diff(self, patch: str, most: int | None = None) -> None:
         lines = patch.removesuffix("\n").split("\n")

@@ -27,6 +27,7 @@ class TerminalChat:
         self._reply: asyncio.Future[str] | None = None
         self._queued: deque[str] = deque()
         self._draft = ""
+        self._is_held = False
 
     def above_the_line(self) -> AbstractContextManager[None]:
         """While it holds, whatever is printed goes above the line for typing."""
@@ -39,6 +40,8 @@ class TerminalChat:
     def _message(self) -> str:
         if self._reply:
             return QUESTION
+        if self._is_held:
+            return "an approval waits until you have sent or cleared this line\n> "
         return f"{self.screen.status()}\n> " if self.screen.is_in_a_turn else "> "
 
     async def _typed(self) -> str | None:
@@ -61,18 +64,19 @@ class TerminalChat:
         return "" if line == _CTRL_C else line
 
     async def approve(self, request: Approval) -> bool | Literal["always"] | Declined:
-        call, diff = shown_call(request, self._session.run.workspace)
-        self.screen.print(call, "yellow")
-        if diff:
-            self.screen.diff(diff)
-        # What was being typed is no answer to this question.
-        buffer = self._line.default_buffer
-        draft, buffer.text = buffer.text, ""
-        self._reply = asyncio.get_running_loop().create_future()
+        # The rest of a line that is being typed must not pass for the answer.
+        self._is_held = True
         try:
+            while self._line.default_buffer.text:
+                await asyncio.sleep(0.1)
+            call, diff = shown_call(request, self._session.run.workspace)
+            self.screen.print(call, "yellow")
+            if diff:
+                self.screen.diff(diff)
+            self._reply = asyncio.get_running_loop().create_future()
             return verdict_of(await self._reply)
         finally:
-            self._reply, self._draft = None, draft
+            self._reply, self._is_held = None, False
 
     async def perform(self, action: Action) -> Outcome:
         session = self._session
@@ -94,7 +98,9 @@ class TerminalChat:
         if unheard := session.unheard():
             self._queued.appendleft(unheard)
         if outcome.status != "done" and self._queued:
-            self._draft = "\n".join([*self._queued, self._draft]).strip()
+            self.screen.print(
+                "\n".join(f"not sent: {line}" for line in self._queued) + "\nUp brings a line back", "dim"
+            )
             self._queued.clear()
         return outcome
 
@@ -103,7 +109,6 @@ class TerminalChat:
             assert line is not None
             if self._reply and not self._reply.done():
                 self._reply.set_result(line)
-                await asyncio.sleep(0)
             elif line.strip() and (line.startswith("/") or "@" in line or not self._session.interject(line)):
                 self._queued.append(line)
                 self.screen.print("this waits for the end of the turn", "dim")
