@@ -1,7 +1,7 @@
 """Adds columns to a sheet's XML. Saving through openpyxl would lose charts, images and the values of formulas."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
@@ -13,6 +13,7 @@ from deepagent_platform.tables.sheet_xml import PLACE, ROW, SheetXml, area_of, c
 from deepagent_platform.util.text import as_text
 
 _LONGEST_CELL = 32_767
+_DIMENSION = re.compile(r'(<(?:\w+:)?dimension ref=")[^"]*?(\d*)(?=")')
 _RANGE = re.compile(r'(<(?:\w+:)?(?:table|autoFilter|sortState)\b[^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)')
 
 
@@ -20,7 +21,7 @@ def legal(text: str) -> str:
     return ILLEGAL_CHARACTERS_RE.sub("\ufffd", text).replace("\ufffe", "").replace("\uffff", "")[:_LONGEST_CELL]
 
 
-def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> dict[str, str]:
+def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> dict[str, Iterable[str]]:
     """The first of the `added` rows is the header. A table or filter on it grows, so that a sort keeps rows whole."""
     rows = (row[3] or "" for row in ROW.finditer(sheet.text))
     width = max((column for row in rows for column, cell in cells_in(row) if cell[3]), default=0)
@@ -33,11 +34,17 @@ def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> dict[str, 
             return match[0]
         return f"{match[1]}{match[2].partition(':')[0]}:{get_column_letter(width + len(names))}{area.bottom}"
 
-    parts = {sheet.path: _RANGE.sub(widened, _with_cells(sheet.text, added, width))}
+    def outside_rows(xml: str) -> str:
+        return _RANGE.sub(widened, _DIMENSION.sub(dimension, xml))
+
+    def dimension(match: re.Match[str]) -> str:
+        return f"{match[1]}A1:{get_column_letter(width + len(names))}{max(int(match[2] or 0), max(added))}"
+
+    parts: dict[str, Iterable[str]] = {sheet.path: _with_cells(sheet.text, added, width, outside_rows)}
     for path, table in sheet.tables.items():
         area = area_of(ElementTree.fromstring(table).attrib["ref"])
         if (area.top, area.right) == (header, width) and (longer := _with_table_columns(table, names)):
-            parts[path] = _RANGE.sub(widened, longer)
+            parts[path] = [_RANGE.sub(widened, longer)]
     return parts
 
 
@@ -60,8 +67,11 @@ def _with_table_columns(xml: str, names: list[str]) -> str | None:
     return re.sub(r"</((?:\w+:)?)tableColumns>", ending, xml)
 
 
-def _with_cells(xml: str, added: Mapping[int, list[Any]], width: int) -> str:
-    header, line = min(added), 0
+def _with_cells(
+    xml: str, added: Mapping[int, list[Any]], width: int, outside_rows: Callable[[str], str]
+) -> Iterator[str]:
+    """In pieces, so that a large sheet is not held twice."""
+    header, line, position = min(added), 0, 0
 
     def extended(row: re.Match[str]) -> str:
         nonlocal line
@@ -80,9 +90,10 @@ def _with_cells(xml: str, added: Mapping[int, list[Any]], width: int) -> str:
         cells = "".join([*(cell[0] for cell in own), *new])
         return f"<{prefix}row{re.sub(r' spans=.[^ ]*', '', attributes)}>{cells}</{prefix}row>"
 
-    xml = ROW.sub(extended, xml)
-    corner = f"{get_column_letter(width + len(added[header]))}{line}"
-    return re.sub(r'(<(?:\w+:)?dimension ref=")[^"]*', rf"\g<1>A1:{corner}", xml, count=1)
+    for row in ROW.finditer(xml):
+        yield outside_rows(xml[position : row.start()]) + extended(row)
+        position = row.end()
+    yield outside_rows(xml[position:])
 
 
 def _cell(prefix: str, attributes: str, value: Any) -> str:

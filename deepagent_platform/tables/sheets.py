@@ -125,5 +125,6 @@ def extend(data: bytes, name: str, sheet: str | None, added: Mapping[int, list[A
         changed = changed_parts(SheetXml(old, title), added)
         with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as new:
             for entry in old.namelist():
-                new.writestr(entry, changed.get(entry) or old.read(entry))
+                with new.open(entry, "w") as part:
+                    part.writelines(map(str.encode, changed[entry]) if entry in changed else [old.read(entry)])
     return output.getvalue()
