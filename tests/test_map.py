@@ -83,6 +83,7 @@ def test_a_csv_keeps_its_bytes_and_gains_the_columns(project, table, result):
     assert mapped(project, "in.csv", "out.csv") == result.encode()
 
 
+@pytest.mark.slow
 def test_any_table_that_a_csv_writer_saves_comes_back_with_its_cells(project):
     chance = random.Random(0)
     for _ in range(8):

@@ -29,6 +29,7 @@ def test_one_sibling_goes_first_and_the_rest_read_what_it_wrote(project, server,
     assert f"which saved ${biller.uncached - biller.cost:.2f}" in said
 
 
+@pytest.mark.slow
 def test_a_lone_task_and_a_short_prefix_write_nothing_and_wait_for_nobody(project, server, biller):
     project.js(FAN_OUT % (1000, 1))
     server.brain = short = Biller(lambda request: "ok" if request.turn else call("ls"), seconds=0.3)

@@ -59,6 +59,7 @@ def test_record_pays_for_what_is_missing_and_removes_what_is_not_used(project, s
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+@pytest.mark.slow
 def test_recordings_hold_nothing_of_the_machine_and_replay_with_no_key_tool_or_server(
     project, server, protocol, tmp_path
 ):
@@ -211,6 +212,7 @@ def test_against_names_the_cases_that_an_edit_lost_and_won_and_pays_only_for_the
 
 
 @pytest.mark.parametrize(("lost", "code"), [(5, 0), (6, 1)])
+@pytest.mark.slow
 def test_a_dataset_that_still_passes_has_regressed_only_beyond_chance(project, server, lost, code):
     project.write("evals/rows.txt", "\n".join(map(str, range(20))))
     server.brain = lambda request: "no" if request.system == "WORSE" and int(request.prompt) < lost else "did"

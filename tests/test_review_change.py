@@ -25,6 +25,7 @@ def reasons(result):
 
 @pytest.mark.parametrize("file", [{}, {"file": "shop/cart.py"}, {"file": "./cart.py"}, {"file": "shop/prices.py"}])
 @pytest.mark.parametrize("role", [CORRECTNESS, IMPACT])
+@pytest.mark.slow
 def test_a_broken_caller_is_reported_at_the_caller(project, server, reviewers, role, file):
     replace(project, "shop/prices.py", "items, tax)", "items, tax, currency)")
     commit(project, "Take a currency")
@@ -73,6 +74,7 @@ NAMED = {
 }
 
 
+@pytest.mark.slow
 def test_a_planted_fault_is_reported_or_named_in_every_kind_of_file_and_format(project, reviewers):
     project.configure(review={"ignore": ["docs/generated/**"]})
     files = {path: f"fine\nFLAW in {path}\n" for path in (*REVIEWED, *NAMED)}

@@ -38,6 +38,7 @@ def post(project, github, *arguments, code=0, **env):
     return project.cli("review", "--base", "main", "--post", "github", *arguments, env=github.env | env, code=code)
 
 
+@pytest.mark.slow
 def test_each_finding_is_posted_once_even_with_no_store(project, reviewers, github, pushed):
     post(project, github)
     ((summary,), (comment,)) = github.conversation, github.comments
@@ -65,6 +66,7 @@ def test_each_finding_is_posted_once_even_with_no_store(project, reviewers, gith
     assert re.search(r"### Fixed\s+- q.py:4 f\w{9}: Other words", summary["body"])
 
 
+@pytest.mark.slow
 def test_with_no_store_silence_fixes_nothing_and_a_stopped_review_forgets_nothing(
     project, server, reviewers, github, pushed
 ):

@@ -66,6 +66,7 @@ def test_a_finding_is_proved_by_a_test_that_fails_on_the_change_and_not_on_the_b
         (lambda _: Reply("no", stop="refused"), "refused"),
     ],
 )
+@pytest.mark.slow
 def test_a_finding_without_a_proof_stays_and_says_why(project, broken, proving, reason):
     broken.others["reproduced"] = proving
     result = review(project, "--fix", "--fail-on", "high", code=1)
