@@ -1,7 +1,7 @@
 import { hasWeb } from "deepagent";
 import { Sources } from "./lib/research/sources.js";
 import { passageOf, quotesIn } from "./lib/research/quotes.js";
-import { bytes, inline, list, paragraphs, quoted, slices, squeezed } from "./lib/text.js";
+import { bytes, inline, list, packed, paragraphs, quoted, slices, squeezed } from "./lib/text.js";
 import { Job, badInput, planned, role, shape, withoutTools, workFor } from "./lib/work.js";
 
 export const meta = {
@@ -134,31 +134,24 @@ async function write(notes, asked, id) {
         .join(", ")
         .slice(0, 500)}`,
   );
-  const refusedIn = (draft) => draft.paragraphs.filter((each) => faultOf(each, notes));
-  phase("Write");
-  let draft = await agent.ask(id, description, schema);
-  if (refusedIn(draft).length) {
-    const reasons = refusedIn(draft).map((each) => `${squeezed(each.text).slice(0, 80)}: ${faultOf(each, notes)}`);
-    const advice = `An earlier draft was refused for these paragraphs. Write all of it again:\n${list(reasons)}`;
-    draft = await agent.ask(`${id} again`, paragraphs(description, advice), schema);
-  }
-  const reasons = refusedIn(draft).map((each) => faultOf(each, notes));
-  if (reasons.length) job.missing.push({ id: `paragraphs of the ${id}`, reason: reasons.join("; ") });
-  return { ...draft, paragraphs: draft.paragraphs.filter((each) => !faultOf(each, notes)) };
-}
 
-function groupsOf(notes) {
-  const groups = [];
-  let used = Number.POSITIVE_INFINITY;
-  for (const note of notes) {
-    used += bytes(lineOf(note));
-    if (used > agent.room - ROOM_FOR_QUESTIONS) {
-      groups.push([]);
-      used = bytes(lineOf(note));
-    }
-    groups.at(-1).push(note);
+  async function draftFrom(label, prompt) {
+    const draft = await agent.ask(label, prompt, schema);
+    const checked = draft.paragraphs.map((each) => ({ paragraph: each, fault: faultOf(each, notes) }));
+    const kept = checked.filter(({ fault }) => !fault).map((each) => each.paragraph);
+    return { unanswered: draft.unanswered, paragraphs: kept, refused: checked.filter(({ fault }) => fault) };
   }
-  return groups;
+
+  phase("Write");
+  let draft = await draftFrom(id, description);
+  if (draft.refused.length) {
+    const reasons = draft.refused.map((each) => `${squeezed(each.paragraph.text).slice(0, 80)}: ${each.fault}`);
+    const advice = `An earlier draft was refused for these paragraphs. Write all of it again:\n${list(reasons)}`;
+    draft = await draftFrom(`${id} again`, paragraphs(description, advice));
+  }
+  const reasons = draft.refused.map(({ fault }) => fault);
+  if (reasons.length) job.missing.push({ id: `paragraphs of the ${id}`, reason: reasons.join("; ") });
+  return draft;
 }
 
 function markdownOf(report) {
@@ -189,9 +182,10 @@ async function research() {
   await sources.search(steps.map(({ query }) => query));
   const asked = `The question: ${args.question}\nIts parts:\n${list(steps.map(({ question }) => question))}`;
   const notes = await gather(asked);
+  const groups = packed(notes, agent.room - ROOM_FOR_QUESTIONS, (note) => bytes(lineOf(note)));
   const drafts = [];
   // Notes that do not fit in one request are written up in turn, each part going on from what is still open.
-  for (const [index, own] of groupsOf(notes).entries()) {
+  for (const [index, own] of groups.entries()) {
     const id = index ? `report, part ${index + 1}` : "report";
     const open = drafts.length && `An earlier part of the report left open only:\n${list(drafts.at(-1).unanswered)}`;
     drafts.push(...(await job.each([{ id }], () => write(own, paragraphs(asked, open), id))));

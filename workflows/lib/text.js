@@ -32,6 +32,22 @@ export function ranges(text, size) {
 
 export const slices = (text, size) => ranges(text, size).map(([start, end]) => text.slice(start, end));
 
+/** Items in their order, in groups whose sizes add up to at most `size`. One that is larger stands alone. */
+export function packed(items, size, sizeOf) {
+  const groups = [];
+  let used = Number.POSITIVE_INFINITY;
+  for (const item of items) {
+    const needed = sizeOf(item);
+    if (used + needed > size) {
+      groups.push([]);
+      used = 0;
+    }
+    groups.at(-1).push(item);
+    used += needed;
+  }
+  return groups;
+}
+
 /** The end of a text, of at most `size` bytes. */
 export function lastBytes(text, size) {
   while (bytes(text) > size) text = text.slice(Math.ceil(text.length / 4));

@@ -1,6 +1,6 @@
 // What the workflows share: choosing subagents, reading input, running many tasks, merging and reporting.
 import { estimate, incomplete, readItems, room } from "deepagent";
-import { bytes, inline, list, quoted, slices } from "./text.js";
+import { bytes, inline, list, packed, quoted, slices } from "./text.js";
 
 const BYTES_AROUND_AN_INPUT = 400;
 const SUMMARIZE =
@@ -112,18 +112,8 @@ export async function wholeOf(item, size) {
 
 /** Notes, joined into as few texts of at most `size` bytes as they fit in. */
 function groupsOf(notes, size) {
-  const groups = [];
-  let used = Number.POSITIVE_INFINITY;
-  for (const note of notes.flatMap((note) => slices(note, size))) {
-    const needed = bytes(note) + 2;
-    if (used + needed > size) {
-      groups.push([]);
-      used = 0;
-    }
-    groups.at(-1).push(note);
-    used += needed;
-  }
-  return groups.map((group) => group.join("\n\n"));
+  const parts = notes.flatMap((note) => slices(note, size));
+  return packed(parts, size, (part) => bytes(part) + 2).map((group) => group.join("\n\n"));
 }
 
 /** A workflow's run: it keeps track of what could not be done, so that a partial result says so. */

@@ -1,6 +1,6 @@
 // Asks the reviewers, and finds the place of each thing that they claim.
 import { SEVERITIES, locate, rowsOfFile, rowsOfPart, spellingsOf } from "../findings.js";
-import { bytes, paragraphs, quoted } from "../text.js";
+import { bytes, packed, paragraphs, quoted } from "../text.js";
 import { shape } from "../work.js";
 import { subjectOf } from "./brief.js";
 
@@ -41,18 +41,7 @@ export async function inspectPart(brief, reviewer, file, part) {
 
 /** The parts of some files, in as few lists of at most `size` bytes as they fit in. */
 export function batchesOf(pieces, size) {
-  const batches = [];
-  let used = Number.POSITIVE_INFINITY;
-  for (const piece of pieces) {
-    const needed = bytes(piece.part) + bytes(subjectOf(piece.file)) + 20;
-    if (used + needed > size) {
-      batches.push([]);
-      used = 0;
-    }
-    batches.at(-1).push(piece);
-    used += needed;
-  }
-  return batches;
+  return packed(pieces, size, ({ file, part }) => bytes(part) + bytes(subjectOf(file)) + 20);
 }
 
 /** What a reviewer with `scope: change` claims about the change, or about as much of it as fits. */
