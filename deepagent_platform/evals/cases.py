@@ -20,6 +20,7 @@ from deepagent_platform.config.schema import RESERVED_TOOLS, WEB_FETCH, WORKSPAC
 from deepagent_platform.config.shape import check
 from deepagent_platform.config.sources import Sources
 from deepagent_platform.errors import ToolError, UsageError
+from deepagent_platform.tools.skills import SKILL
 from deepagent_platform.util.text import as_text, digest, suggest
 
 FOLDER = "evals"
@@ -219,7 +220,7 @@ class _Reader:
             self._report(
                 (*at, "check"), f'unknown check "{expected.check}"{suggest(expected.check, registry.config.checks)}'
             )
-        known = {"skill", WEB_FETCH, *WORKSPACE_TOOLS, *RESERVED_TOOLS, *registry.custom_tools, *registry.subagents}
+        known = {SKILL, WEB_FETCH, *WORKSPACE_TOOLS, *RESERVED_TOOLS, *registry.custom_tools, *registry.subagents}
         servers = tuple(
             f"{name}{mark}" for name, source in registry.config.tools.items() if source.mcp for mark in "._"
         )

@@ -57,6 +57,10 @@ class Document:
         return [text_block(shown), *(image_block(picture()) for picture in pictures)]
 
 
+def is_pdf(path: str) -> bool:
+    return path.lower().endswith(".pdf")
+
+
 def is_document(path: str) -> bool:
     return path.lower().endswith((".pdf", ".ipynb", *IMAGES))
 
@@ -65,7 +69,7 @@ def document_of(data: bytes, name: str) -> Document:
     """By the ending of its name; any other file is text. It blocks, and raises ToolError."""
     if is_document(name) and len(data) > MAX_BYTES:
         raise ToolError(f"{name} is past the limit of {MAX_BYTES:,} bytes")
-    if name.lower().endswith(".pdf"):
+    if is_pdf(name):
         return _pdf(data, name)
     if name.lower().endswith(IMAGES):
         return Document().add(f"[{name} is a picture]", lambda: base64.b64encode(data).decode())

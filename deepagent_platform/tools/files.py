@@ -3,7 +3,7 @@
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools import search
 from deepagent_platform.tools.base import TEXT, Args, Caller, Tool, parameters
-from deepagent_platform.tools.documents import Document, document_of, is_document
+from deepagent_platform.tools.documents import Document, document_of, is_document, is_pdf
 from deepagent_platform.tools.images import Block
 from deepagent_platform.util.text import count
 from deepagent_platform.workspace.view import Workspace
@@ -165,10 +165,11 @@ class FileTools:
         workspace, given = self._workspace.of(caller.agent), args["file_path"]
         if given.lower().endswith(".ipynb#raw"):
             text = workspace.read(given[: -len("#raw")], caller.agent)
-        elif given.lower().endswith(".pdf") or (is_document(given) and not caller.is_script):
+        elif is_pdf(given) or (is_document(given) and not caller.is_script):
             path = workspace.guard.resolve(given)
             document = await workspace.threads.run(document_of, workspace.read_bytes(path, caller.agent), path)
-            if not caller.is_script and (blocks := await workspace.threads.run(_with_pictures, document, args)):
+            may_show_pictures = document.pictures and not caller.is_script
+            if may_show_pictures and (blocks := await workspace.threads.run(_with_pictures, document, args)):
                 return blocks
             text = document.text
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.tools.documents import document_of
+from deepagent_platform.tools.documents import document_of, is_pdf
 from deepagent_platform.tools.search import select
 from deepagent_platform.util.text import to_json
 from deepagent_platform.util.threads import raise_if_abandoned
@@ -82,7 +82,7 @@ class Input:
         yield from ((source.name, number, value) for number, value in source.values())
 
     def _whole(self, path: str) -> str:
-        if not path.lower().endswith(".pdf"):
+        if not is_pdf(path):
             return self.workspace.read(path, None)
         data = self.workspace.read_bytes(self.workspace.guard.resolve(path), None)
         try:

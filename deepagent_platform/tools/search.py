@@ -8,7 +8,7 @@ from wcmatch import glob
 
 from deepagent_platform.config.schema import GLOB_FLAGS
 from deepagent_platform.errors import ToolError
-from deepagent_platform.tools.documents import document_of
+from deepagent_platform.tools.documents import document_of, is_pdf
 from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import decode
 from deepagent_platform.workspace.guard import Denied
@@ -85,7 +85,7 @@ def grep(workspace: Workspace, pattern: str, where: str, width: int) -> Found:
     for path in listing.files:
         try:
             data = workspace.content(path) or b""
-            text = document_of(data, path).text if path.lower().endswith(".pdf") else decode(data, path)
+            text = document_of(data, path).text if is_pdf(path) else decode(data, path)
             text = text.replace("\r\n", "\n")
         except ToolError as error:
             if isinstance(error, Denied):
