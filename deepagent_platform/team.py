@@ -91,7 +91,7 @@ class Team:
         self, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Outcome:
         async with self.session("workflow", title=name, **options) as session:
-            session.registry.workflow(name).bind(args or {})
+            session.journal.title = one_line(session.registry.workflow(name).title(args or {}), 200)
             return (await session.workflow(name, dict(args or {}))).check()
 
     def resume(self, run: str | None = None, **options: Unpack[RunOptions]) -> Outcome:

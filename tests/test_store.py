@@ -151,5 +151,7 @@ def test_a_store_of_format_1_opens_and_its_killed_run_resumes(project, server):
     assert [task["status"] for task in shown["tasks"]] == ["done", "done", "unfinished"]
     assert (shown["run"]["status"], shown["files"], len(shown["todos"])) == ("interrupted", ["note.txt"], 1)
     server.brain = lead(tasks=lambda _: "new")
-    assert project.cli("resume", "--workspace", ".").stdout == '["kept","old","old","new","a note"]\n'
+    done = project.cli("resume", "--workspace", ".")
+    assert done.stdout == '["kept","old","old","new","a note"]\n'
+    assert "not as it was" not in done.stderr
     assert len(server.tasks) == 1

@@ -280,6 +280,8 @@ async function review() {
   await job.close();
   if (plan.mustReview && !files.length) await incomplete({ reason: "no file was reviewed" });
   if (plan.change && !plan.change.files.length) console.log(`nothing has changed since ${args.base}`);
+  // The lead may be given only a part of the result, but the report page shows all of it.
+  await reviewSoFar({ review: report() });
   return report();
 }
 

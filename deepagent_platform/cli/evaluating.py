@@ -22,8 +22,7 @@ from deepagent_platform.evals.formats import FORMATS
 from deepagent_platform.evals.summary import summarize, worth_storing
 from deepagent_platform.evals.testing import Results, Settings, Test, load_registry, prune_recordings, store_runs
 from deepagent_platform.events import Notice
-from deepagent_platform.report.overview import money
-from deepagent_platform.util.text import count, printable
+from deepagent_platform.util.text import count, money, printable
 
 _PROGRESS_SECONDS = 3
 

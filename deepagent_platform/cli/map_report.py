@@ -6,10 +6,9 @@ from typing import Any
 
 from deepagent_platform.cli.terminal import answer, answer_data, say
 from deepagent_platform.errors import DeepAgentError, ToolError
-from deepagent_platform.report.overview import money
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.tables.reading import form_of
-from deepagent_platform.util.text import count
+from deepagent_platform.util.text import count, money
 from deepagent_platform.workspace.disk import read_disk, write_disk
 from deepagent_platform.workspace.view import STANDARD_INPUT
 

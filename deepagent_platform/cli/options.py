@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from deepagent_platform.errors import UsageError
+
 if TYPE_CHECKING:
     from deepagent_platform.config.loader import Overrides
     from deepagent_platform.team import Team
@@ -54,9 +56,15 @@ class Flags:
         return Overrides(settings, dict(self.var), needs_prices=self.max_cost is not None)
 
     def team(self) -> "Team":
+        from deepagent_platform.config.faults import OPTIONS, ConfigError
         from deepagent_platform.team import Team
 
-        return Team(self.config, self.overrides(), self.workspace)
+        try:
+            return Team(self.config, self.overrides(), self.workspace)
+        except ConfigError as error:
+            if any(fault.file != OPTIONS for fault in error.faults):
+                raise
+            raise UsageError("\n".join(fault.message for fault in error.faults)) from None
 
 
 CONFIG = [

@@ -64,11 +64,10 @@ def run_workflow(
     from deepagent_platform.cli.drive import drive
 
     team = flags.team()
-    team.registry.workflow(name).bind(args)
+    title = team.registry.workflow(name).title(args)
     if check:
         check(team)
     stdin = _standard_input() if args.get("input") == "-" else None
-    title = " ".join([name, *(f"{key}={value}" for key, value in args.items() if value)])
     return drive(
         flags,
         team,

@@ -9,6 +9,8 @@ from typing import Literal
 from deepagent_platform.errors import DeepAgentError
 
 Severity = Literal["error", "warning"]
+OPTIONS = "(options)"
+"""Stands for the file in a fault of a flag, or of a setting that a program gives."""
 
 
 @dataclass(frozen=True, order=True)
@@ -24,7 +26,13 @@ class Fault:
 
     def __str__(self) -> str:
         label = "warning: " if self.severity == "warning" else ""
-        head = f"{self.file}:{self.line}:{self.column}: {label}{self.message}"
+        # Settings from outside a file have a name in brackets, and no lines.
+        place = (
+            self.file
+            if self.file.startswith("(") and self.file.endswith(")")
+            else f"{self.file}:{self.line}:{self.column}"
+        )
+        head = f"{place}: {label}{self.message}"
         if not self.source.strip():
             return head
         start = max(0, self.column - 80)

@@ -24,7 +24,7 @@ from deepagent_platform.config import (
     skills,
 )
 from deepagent_platform.config.document import Document, KeyPath, parse
-from deepagent_platform.config.faults import ConfigError, Fault, Place, shown
+from deepagent_platform.config.faults import OPTIONS, ConfigError, Fault, Place, shown
 from deepagent_platform.config.prompts import Prompts
 from deepagent_platform.config.registry import Definition, Registry
 from deepagent_platform.config.schema import (
@@ -112,7 +112,7 @@ class _Load:
         with self.collecting():
             self.dotenv = environment.read_dotenv(sources, self.root / ".env")
             self.overlays = environment.overlays(self.dotenv, self.root / ".env")
-        self.overlays["(options)"] = dict(overrides.settings)
+        self.overlays[OPTIONS] = dict(overrides.settings)
         self.document = parse(Place(path))
         # With agents.yaml unreadable, the subagents' shape can still be checked, but not what they refer to.
         self.is_readable = False

@@ -14,7 +14,7 @@ from deepagent_platform.config.faults import ConfigError, Fault, Place
 from deepagent_platform.config.sources import STARTER, Sources
 from deepagent_platform.errors import UsageError
 from deepagent_platform.interpreter.javascript import Source, bound_names, key_of, literal, text_of, walk
-from deepagent_platform.util.text import suggest, to_json
+from deepagent_platform.util.text import as_text, suggest, to_json
 
 HOST_MODULE = "deepagent"
 SHIPPED = f"{HOST_MODULE}/"
@@ -106,6 +106,16 @@ class Workflow:
     @property
     def lead_signature(self) -> str:
         return self._signature(self.meta.args if self.meta.lead_args is None else self.meta.lead_args)
+
+    def title(self, given: Mapping[str, Any]) -> str:
+        """What a run of it is listed as: its name, and the arguments that are not at their defaults."""
+        words = [self.name]
+        for name, value in self.bind(given).items():
+            if value is True and not self.meta.args[name].default:
+                words.append(name)
+            elif value != self.meta.args[name].default:
+                words.append(f"{name}={','.join(map(as_text, value)) if isinstance(value, list) else as_text(value)}")
+        return " ".join(words)
 
     def _signature(self, optional: Container[str]) -> str:
         arguments = self.meta.args.items()

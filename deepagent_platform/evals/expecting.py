@@ -13,8 +13,7 @@ from deepagent_platform.config.case_schema import Expectation, ExpectedFinding
 from deepagent_platform.config.document import scalar
 from deepagent_platform.errors import ToolError
 from deepagent_platform.events import Totals
-from deepagent_platform.report.overview import money
-from deepagent_platform.util.text import as_text, cut_middle, one_line, some, to_json
+from deepagent_platform.util.text import as_text, cut_middle, money, one_line, some, to_json
 
 _LINES_OFF = 2
 _SHOWN_BYTES = 1500

@@ -7,8 +7,7 @@ from xml.etree import ElementTree
 from deepagent_platform.evals.staleness import OUR_UPGRADE
 from deepagent_platform.evals.summary import SHOWN_FAILURES, CaseSummary, Comparison, Summary, VariantSummary
 from deepagent_platform.evals.trial import Status
-from deepagent_platform.report.overview import money
-from deepagent_platform.util.text import annotation, count, one_line, printable, table, to_json
+from deepagent_platform.util.text import annotation, count, money, one_line, printable, table, to_json
 
 _WORDS: dict[Status, str] = {
     "passed": "passed",

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from deepagent_platform import events as ev
+from deepagent_platform.report.turns import Turn, follow
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.store.state import RunState
-from deepagent_platform.util.text import as_text, count, one_line
+from deepagent_platform.util.text import as_text, count, money, one_line
 
 _SHOWN_FAILURES = 20
 
@@ -76,6 +77,7 @@ class Overview(msgspec.Struct):
     commands: list[CommandRun]
     pauses: list[tuple[float, float]]
     """From when to when the run was stopped, or waited for a prompt."""
+    turns: list[Turn]
 
 
 def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
@@ -108,12 +110,14 @@ def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overv
     """`state` is a new one, which takes the events."""
     commands: list[CommandRun] = []
     pauses: list[tuple[float, float]] = []
+    turns: list[Turn] = []
     tasks: dict[str, TaskView] = {}
     spending: dict[str, Spending] = {}
     steps: dict[str, list[TranscriptEntry]] = {ev.LEAD: []}
     calls: dict[tuple[str, str], TranscriptEntry] = {}
     for event in _noting_pauses(events, pauses):
         state.apply(event)
+        follow(turns, event)
         match event:
             case ev.TaskQueued():
                 view = TaskView(
@@ -140,6 +144,8 @@ def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overv
                 commands += [_command(event, step)] if event.name == "execute" else []
     if run.status != "running":
         state.abandon_tasks()
+        if turns and turns[-1].status == "running":
+            turns[-1].status = "interrupted"
     for name, view in tasks.items():
         record = state.tasks[name]
         view.status, view.started = record.status, record.started
@@ -170,11 +176,8 @@ def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overv
         sorted((check for own in state.checks.values() for check in own), key=lambda check: check.at),
         commands,
         pauses,
+        turns,
     )
-
-
-def money(cost: float | None) -> str:
-    return "unpriced" if cost is None else f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
 
 
 def cost_of(totals: ev.Totals | Spending) -> str:
@@ -226,7 +229,9 @@ def as_plain_text(view: Overview) -> str:
         for task in view.tasks
         if task.error
     ]
+    turns = [f"{turn.status}: {one_line(turn.prompt or f'workflow {turn.workflow}', 200)}" for turn in view.turns]
     sections = {
+        "Turns": head(turns, 50) if len(turns) > 1 else [],
         "Plan": [*map(todo_line, view.todos)],
         "Phases": head([f"{name}: {counts_line(counts.items())}" for name, counts in view.phases.items()], 50),
         "Tasks": head([*map(task_line, view.tasks)], 50),

@@ -11,31 +11,17 @@ import {
   patch,
   section,
   steps,
+  text,
   view,
 } from "./page-parts.js";
 
-function finding({ file, line, severity, reviewer, explanation, evidence, proof, fix }) {
-  const title = [make("span", "status", severity), ` ${file}:${line} · ${reviewer}`, proof?.proved && " · proved"];
-  const patches = (heading, edits) =>
-    edits?.length && [make("h4", "", heading), edits.map((edit) => patch(edit.patch))];
-  const details = () => [
-    block("Evidence", evidence),
-    proof && !proof.proved && block("Not proved", proof.reason),
-    proof?.command && block(`Proof: ${proof.command} (exit code ${proof.exit_code})`, proof.output ?? ""),
-    patches("The test", proof?.edits),
-    patches(`${fix?.kept ? "Fix" : "A fix that was not kept"}: ${fix?.summary}`, fix?.edits),
-  ];
-  return make("div", "finding", lazyDetails("", title, details), make("p", "", explanation));
-}
-
-function answerAsData() {
-  const { answer } = view;
-  if (answer === null || typeof answer === "string") return null;
-  if (view.scripts.at(-1)?.workflow !== "review" || !Array.isArray(answer.findings) || answer.plan) {
-    return section("Answer", block("", answer)[1]);
+/** The turns come as HTML, in which data and diffs are still plain text. */
+function dressTurns() {
+  for (const pre of document.querySelectorAll(".turn pre")) {
+    if (pre.matches(".data")) pre.textContent = text(JSON.parse(pre.textContent));
+    if (pre.querySelector(".language-diff")) pre.replaceWith(patch(pre.textContent));
+    pre.tabIndex = 0;
   }
-  const gaps = answer.not_reviewed?.length && block("Not reviewed", answer.not_reviewed, "failed");
-  return section(`Findings: ${answer.findings.length}`, answer.findings.map(finding), gaps);
 }
 
 function commands() {
@@ -90,7 +76,6 @@ function showOutcome() {
     return lazyDetails("", title, () => patch(diff));
   };
   const outcome = [
-    answerAsData(),
     listing("Changed files", diffs.length, () => diffs.map(file)),
     listing("Checks and commands", view.checks.length + view.commands.length, commands),
   ];
@@ -101,4 +86,5 @@ function showOutcome() {
   );
 }
 
+dressTurns();
 showOutcome();

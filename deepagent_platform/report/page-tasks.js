@@ -28,6 +28,14 @@ function track({ queued, started, finished }) {
   return make("span", "track", bar("i", queued, started), bar("b", started, finished));
 }
 
+/** It keeps the order that is chosen when it is followed. */
+function phaseLink(phase) {
+  const address = (sort) => `#${new URLSearchParams({ phase, ...(sort && { sort }) })}`;
+  const element = link(phase, address());
+  element.addEventListener("click", () => element.setAttribute("href", address(byId("sort").value)));
+  return element;
+}
+
 function showPhases() {
   const lines = [...Map.groupBy(rows, ({ task }) => task.phase)].map(([name, own]) => {
     const most = (key, sign) => sign * own.reduce((best, row) => Math.max(best, sign * row[key]), -Number.MAX_VALUE);
@@ -38,12 +46,7 @@ function showPhases() {
     return make(
       "div",
       `line ${view.phases[name]?.failed ? "failed" : "done"}`,
-      make(
-        "span",
-        "name",
-        link(name, `#${new URLSearchParams({ phase: name })}`),
-        make("span", "soft", ` ${tally.join(", ")}`),
-      ),
+      make("span", "name", phaseLink(name), make("span", "soft", ` ${tally.join(", ")}`)),
       track(span),
       make("span", "number", duration(span.finished - span.started)),
       make("span", "number", money({ cost, unpriced_tokens: sum("unpriced_tokens") })),

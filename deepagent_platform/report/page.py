@@ -6,15 +6,21 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment
+from jinja2 import Environment, FunctionLoader
 from markdown_it import MarkdownIt
+from markupsafe import Markup
+from msgspec.structs import replace
 
 from deepagent_platform.report.overview import Overview, summary
+from deepagent_platform.report.turns import Turn
+from deepagent_platform.review import markdown
+from deepagent_platform.review.result import Finding, Review, review_by
 from deepagent_platform.store.state import RunState
 from deepagent_platform.util.text import cut_middle, to_json
 from deepagent_platform.workspace.diff import unified_diff
 
 _LONGEST_DIFF = 500_000
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
 # A page that is opened from the disk cannot load modules.
 _MODULE_SYNTAX = re.compile(r"^import [^;]+;$|^export ", re.MULTILINE)
 
@@ -31,26 +37,35 @@ def _diffs(state: RunState) -> list[dict[str, Any]]:
     ]
 
 
-def _formatted(answer: Any) -> str:
+def _formatted(text: str) -> Markup:
     """HTML in it stays text, and an image becomes a link."""
-    markdown = MarkdownIt("js-default", {"breaks": True}).disable("image")
-    return str(markdown.render(answer)) if isinstance(answer, str) else ""
+    return Markup(_MARKDOWN.render(text))
+
+
+def _finding_details(finding: Finding) -> tuple[str, str]:
+    """Its explanation, and all the rest, as Markdown."""
+    explanation, *rest = markdown.details(finding, with_test=True)
+    return explanation, "\n\n".join(rest)
+
+
+def _reviews(turn: Turn, state: RunState) -> list[Review]:
+    return [review for name in turn.scripts if (review := review_by(state, state.scripts[name]))]
 
 
 def page(view: Overview, state: RunState) -> str:
     script = _MODULE_SYNTAX.sub("", "".join(_own(f"page-{part}.js") for part in ("parts", "outcome", "tasks")))
-    return (
-        Environment(autoescape=True)
-        .from_string(_own("page.html.j2"))
-        .render(
-            run=view.run,
-            summary=summary(view.run.totals),
-            reason=view.reason,
-            answer=_formatted(view.answer),
-            style=_own("page.css"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            # With no "<" in it, no text can close the element that holds the data.
-            data=to_json({"view": view, "diffs": _diffs(state)}).replace("<", "\\u003c"),
-        )
+    environment = Environment(loader=FunctionLoader(_own), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"formatted": _formatted, "to_json": to_json}
+    data = {"view": replace(view, turns=[], answer=None), "diffs": _diffs(state)}
+    return environment.get_template("page.html.j2").render(
+        run=view.run,
+        summary=summary(view.run.totals),
+        turns=[(turn, _reviews(turn, state)) for turn in view.turns],
+        finding_details=_finding_details,
+        review_sections=markdown.sections,
+        style=_own("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        # With no "<" in it, no text can close the element that holds the data.
+        data=to_json(data).replace("<", "\\u003c"),
     )

@@ -7,10 +7,9 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from deepagent_platform.report.overview import money
 from deepagent_platform.review import markdown, wording
 from deepagent_platform.review.result import Finding, Gap, Review
-from deepagent_platform.util.text import annotation, count, digest, one_line, to_json
+from deepagent_platform.util.text import annotation, count, digest, money, one_line, to_json
 from deepagent_platform.workspace.git import repository_of
 
 _LEVELS = {"low": "note", "medium": "warning", "high": "error", "critical": "error"}

@@ -3,7 +3,7 @@
 import re
 
 from deepagent_platform.review import wording
-from deepagent_platform.review.result import Finding, Review
+from deepagent_platform.review.result import Edit, Finding, Review
 
 
 def escaped(text: str) -> str:
@@ -23,12 +23,18 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{body}{fence}"
 
 
+def _patches(edits: list[Edit]) -> str:
+    return fenced("".join(edit.patch for edit in edits), "diff")
+
+
 def title(finding: Finding) -> str:
     place = f"{escaped(finding.file)}:{finding.line}"
     return f"{finding.severity}: {place} ({escaped(finding.by)}) {escaped(finding.id)}, {finding.status}"
 
 
-def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = True, folds: bool = False) -> list[str]:
+def details(
+    finding: Finding, *, with_evidence: bool = True, with_test: bool = False, with_fix: bool = True, folds: bool = False
+) -> list[str]:
     def folded(heading: str, block: str) -> str:
         return f"<details><summary>{heading}</summary>\n\n{block}\n\n</details>" if folds else block
 
@@ -38,8 +44,11 @@ def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = Tr
     blocks += map(escaped, wording.notes(finding))
     if transcript := wording.transcript(finding.proof):
         blocks.append(folded("The test's output", fenced(transcript)))
+    if with_test and finding.proof and finding.proof.edits:
+        blocks += ["The test:", _patches(finding.proof.edits)]
     if with_fix and finding.fix and finding.fix.kept and finding.fix.edits:
-        blocks.append(folded("The fix", fenced("".join(edit.patch for edit in finding.fix.edits), "diff")))
+        patches = _patches(finding.fix.edits)
+        blocks += [folded("The fix", patches)] if folds else ["The fix:", patches]
     return blocks
 
 

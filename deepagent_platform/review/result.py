@@ -1,13 +1,13 @@
 """The result of the `review` workflow."""
 
 from collections import Counter
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from typing import Any, Literal, get_args
 
 import msgspec
 
 from deepagent_platform.errors import DeepAgentError
-from deepagent_platform.store.state import RunState
+from deepagent_platform.store.state import RunState, Script
 from deepagent_platform.util.text import count, digest, one_line
 
 Severity = Literal["low", "medium", "high", "critical"]
@@ -183,12 +183,33 @@ def review_of(state: RunState) -> Review:
     return review
 
 
+def review_by(state: RunState, script: Script) -> Review | None:
+    """The review that a script made, or as much of it as there is; None if it made none."""
+    result = script.result
+    is_whole = bool(result and not (result.error or result.failed or result.missing))
+    try:
+        if script.start.by_person and script.start.workflow == "review" and result and not result.error:
+            review = msgspec.json.decode(result.output, type=Review)
+        elif so_far := _outputs_of("reviewSoFar", state, [script.id]):
+            review = msgspec.convert(so_far[-1], Review)
+        else:
+            return None
+    except msgspec.DecodeError:  # a project's own workflow of that name can return anything
+        return None
+    review.complete = is_whole and not review.not_reviewed
+    return None if review.plan else review
+
+
+def _outputs_of(call: str, state: RunState, scripts: Iterable[str]) -> list[Any]:
+    results = [result for script in scripts for result in state.conversations[script].results.values()]
+    return [result.output for result in results if result.name == call and result.ok]
+
+
 def _cut_short(state: RunState) -> Review:
     """The script did not get to its report, so say from the journal how far it came."""
-    results = [result for script in state.scripts for result in state.conversations[script].results.values()]
-    if so_far := [result.output for result in results if result.name == "reviewSoFar" and result.ok]:
+    if so_far := _outputs_of("reviewSoFar", state, state.scripts):
         return msgspec.convert(so_far[-1], Review)
-    plan: dict[str, Any] = next((result.output for result in results if result.name == "reviewFiles" and result.ok), {})
+    plan: dict[str, Any] = next(iter(_outputs_of("reviewFiles", state, state.scripts)), {})
     done = Counter(
         task.label for task in state.tasks.values() if task.phase == "Review" and task.status in ("done", "cached")
     )

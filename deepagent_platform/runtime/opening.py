@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from deepagent_platform.config.grants import granted_entries
 from deepagent_platform.config.registry import Registry, changes
+from deepagent_platform.config.schema import Config
 from deepagent_platform.errors import StoreError, UsageError
 from deepagent_platform.events import LEAD, Notice, Replied, RunStarted, Usage
 from deepagent_platform.interpreter.process import Process
@@ -124,9 +125,17 @@ def _take_up(journal: Journal, now: RunStarted) -> None:
     journal.emit(replace(now, run=before.run, kind=before.kind, title=before.title, options=options, resumed=True))
     if now.workspace != before.workspace:
         journal.emit(Notice(f"the workspace is now {now.workspace}; it was {before.workspace}"))
-    # Limits that the person has just typed are no news to them.
-    is_typed = options["settings"].get("limits") != before.options["settings"].get("limits")
-    if changed := changes(before.config | ({"limits": now.config["limits"]} if is_typed else {}), now.config):
+    # Settings that the person has just typed are no news to them.
+    typed = [key for key, value in options["settings"].items() if value != before.options["settings"].get(key)]
+    if "model" in typed and before.kind == "chat":
+        return
+    if not before.config.keys() >= now.config.keys() & Config.model_fields.keys():
+        journal.emit(
+            Notice("an earlier release began this run, so changes to the config cannot be told; finished work is kept")
+        )
+    elif changed := changes(
+        before.config | ({"limits": now.config["limits"]} if "limits" in typed else {}), now.config
+    ):
         journal.emit(Notice(f"the config is not as it was ({changed}); finished work is kept"))
 
 

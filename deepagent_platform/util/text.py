@@ -72,6 +72,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def money(cost: float | None) -> str:
+    return "unpriced" if cost is None else f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
+
+
 def annotation(level: str, message: str, **properties: object) -> str:
     """A GitHub Actions workflow command, escaped so that no text can start another."""
 

@@ -56,7 +56,8 @@ class _Chat:
             async with opened(self._flags, self._team, run, stream_text=True, **options) as (session, progress):
                 if terminal:
                     terminal.open(session, self._team.store().folder / "history")
-                say(f"chat {session.id}; /help lists the commands")
+                if not isinstance(run, RunInfo) or is_first:
+                    say(f"chat {session.id}; /help lists the commands")
                 if is_first and session.state.lead.prompt:
                     say(_where_it_stood(session))
                 if (reopen := await self._lines(session, progress)) is None:

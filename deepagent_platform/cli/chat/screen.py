@@ -92,13 +92,16 @@ class Screen(Talkative):
 
     def diff(self, patch: str, most: int | None = None) -> None:
         lines = patch.removesuffix("\n").split("\n")
-        self._show(Text("\n").join(Text(printable(line), _COLOURS.get(line[:1], "")) for line in lines[:most]))
+        self._show(
+            Text("\n").join(Text(printable(line), _COLOURS.get(line[:1], "")) for line in lines[:most]),
+            keeps_lines=True,
+        )
         if most and len(lines) > most:
             self.print(f"… {len(lines) - most:,} more lines; /diff shows all", "dim")
 
-    def _show(self, renderable: Any) -> None:
+    def _show(self, renderable: Any, *, keeps_lines: bool = False) -> None:
         with self._console.capture() as captured:
-            self._console.print(renderable, soft_wrap=isinstance(renderable, Text))
+            self._console.print(renderable, soft_wrap=keeps_lines)
         sys.stdout.write(captured.get())
         sys.stdout.flush()
 

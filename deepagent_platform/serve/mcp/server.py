@@ -63,8 +63,7 @@ class TeamServer:
         workflows = workflows_of(self._team.reloaded())
         if (workflow := workflows.get(name)) is None:
             raise UsageError(f'no tool "{name}"{suggest(name, [*OWN, *workflows])}')
-        workflow.bind(args)
-        title = " ".join([workflow.name, *(f"{key}={value}" for key, value in args.items())])
+        title = workflow.title(args)
         job = self.jobs.start("workflow", lambda session: session.workflow(workflow.name, args), title)
         return await self._new(context, job)
 
