@@ -46,7 +46,7 @@ def editors(edits):
     def brain(request):
         done = submit(done=True, summary=f"Renamed {OLD}")
         if "Plan this change" in request.prompt:
-            return submit(files=list(edits), notes=f"The new name is {NEW}", independent=False)
+            return submit(files=list(edits), notes=f"The new name is {NEW}", pattern=OLD, independent=False)
         if "the check (" in request.prompt:
             assert WRONG in request.prompt, "the tests did not name the wrong edit"
             return [

@@ -257,6 +257,8 @@ class CheckFinished(Event):
     seconds: float
     files: str
     call: str = ""
+    is_trial: bool = False
+    """It is no check of the config, but a command that a script tried, such as a test that ought to fail."""
 
     @property
     def ok(self) -> bool:

@@ -92,10 +92,11 @@ class GitHub:
             return 200, [self.add(self.comments, user=self.user or BOT, **each) for each in on_lines], {}
         if route == ("POST", "issues/7/comments"):
             return 201, self.add(self.conversation, body["body"], self.user or BOT), {}
-        for comment in self.conversation:
-            if route == ("PATCH", f"issues/comments/{comment['id']}"):
-                comment["body"] = body["body"]
-                return 200, comment, {}
+        for kind, comments in (("issues", self.conversation), ("pulls", self.comments)):
+            for comment in comments:
+                if route == ("PATCH", f"{kind}/comments/{comment['id']}"):
+                    comment["body"] = body["body"]
+                    return 200, comment, {}
         return 404, {"message": "Not Found"}, {}
 
 

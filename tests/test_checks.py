@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+import re
 import subprocess
 
 import pytest
@@ -150,6 +151,8 @@ def test_undo_takes_back_what_reached_the_disk_and_it_can_be_applied_again(tree,
     assert snapshot(tree) == after
     tree.write("src/a", "the user's")
     assert "refused src/a: it changed on disk since the run wrote it" in tree.cli("apply", "--undo", code=3).stderr
+    assert snapshot(tree).keys() == after.keys()
+    tree.cli("apply", "--undo", "--only", "src/c")
     assert ((tree.root / "src/a").read_text(), (tree.root / "src/c").exists()) == ("the user's", False)
 
 
@@ -172,7 +175,8 @@ def renamer(wrong=(), repairs=True, independent=False):
     def brain(request):
         report = submit(done=True, summary="Did it")
         if "Plan this change" in request.prompt:
-            return submit(files=[f"lib/{n}.sh" for n in range(4)], notes="call it new", independent=independent)
+            files = [f"lib/{n}.sh" for n in range(4)]
+            return submit(files=files, notes="call it new", pattern="old", independent=independent)
         if "the check (" in request.prompt:
             return edit("lib/2.sh", "nwe", "new") if repairs and not request.turn else report
         path = request.prompt.partition("lies in ")[2].partition(",")[0]
@@ -199,6 +203,22 @@ def test_change_repairs_a_wrong_edit_before_anything_lands(library, server, args
     outcome = change(library, **args)
     assert (outcome.status, outcome.answer["repair"], checks_of(library)) == ("done", "Did it", [0, 127, 0])
     assert outcome.files == {f"lib/{n}.sh": "new\n" if n else "new() { true; }\n" for n in range(4)}
+
+
+def test_change_shows_editors_their_lines_and_is_applied_whole_or_not_at_all(library, server):
+    library.write("lib/1.sh", "# far\n" + "#\n" * 9 + "old\n")
+    server.brain = renamer(wrong=["lib/2.sh"])
+    told = library.cli("workflow", "change", "-a", "task=Rename old to new").stderr
+    assert re.findall(r'(\w+): the check "test" ([a-z ]+),', told) == [
+        ("passed", "before any change"),
+        ("failed", "on the changes"),
+    ]
+    prompt = next(request.prompt for request in server.requests if "lies in lib/1.sh" in request.prompt)
+    assert ("10\t#\n11\told" in prompt, "far" in prompt) == (True, False)
+    library.write("lib/3.sh", "old # mine\n")
+    assert "the files go together" in library.cli("apply", code=3).stderr
+    assert (library.root / "lib/0.sh").read_text() == "old() { true; }\n"
+    assert "wrote 3 files" in library.cli("apply", "--no-check", code=3).stderr
 
 
 def test_change_that_cannot_pass_says_so_and_leaves_nothing(library, server):

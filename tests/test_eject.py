@@ -6,7 +6,27 @@ import re
 def test_init_writes_only_what_a_user_edits(project, tmp_path):
     (folder := tmp_path / "empty").mkdir()
     project.cli("init", cwd=folder)
-    assert {path.name for path in folder.iterdir()} == {"agents.yaml", "subagents", "prompts", "evals", ".deepagent"}
+    assert {path.name for path in folder.iterdir()} == {
+        "agents.yaml",
+        "subagents",
+        "prompts",
+        "evals",
+        ".deepagent",
+        ".gitignore",
+    }
+
+
+def test_init_keeps_the_file_of_keys_out_of_git(project, tmp_path):
+    (folder := tmp_path / "own").mkdir()
+    (folder / ".gitignore").write_text("build")
+    project.cli("init", cwd=folder)
+    assert (folder / ".gitignore").read_text() == "build\n/.env\n"
+
+
+def test_a_workflow_lists_its_arguments_and_a_mistyped_model_is_wrong_usage(project):
+    assert "-a task=..." in project.cli("workflow", "change", "--help").stdout
+    assert "-a task=..." in project.cli("workflow", "change", code=2).stderr
+    assert project.cli("run", "-m", "nope", "hi", code=2).stderr.startswith('error: (options): unknown model "nope"')
 
 
 def test_editors_find_the_schemas_in_a_new_clone_after_one_command(project, tmp_path):

@@ -176,6 +176,60 @@ def test_a_formatted_table_takes_the_new_columns_and_its_totals_are_no_row(proje
     assert result["D1"].font.bold
 
 
+def test_totals_and_footnotes_below_a_filter_are_no_rows_but_a_row_that_was_added_is(project):
+    sheet = sheet_of(
+        ["who", "text", "sum"], ["Ann", "pay", 1], ["Bo"], ["Total", None, "=SUBTOTAL(9,C2:C3)"], [], ["* In EUR"]
+    )
+    sheet.auto_filter.ref, sheet.print_area = "A1:C2", "A1:C6"
+    sheet.parent.save(project.root / "in.xlsx")
+    assert (
+        "totals or footnotes, and no items: 4, 6"
+        in project.cli("map", "in.xlsx", "Route", *COLUMNS, "-o", "o.xlsx").stderr
+    )
+    result = openpyxl.load_workbook(project.root / "o.xlsx").active
+    assert [cell.value for cell in result["D"]] == ["team", "billing", "bug", None, None, None]
+    assert result.print_area.endswith("$A$1:$E$6")
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "result"),
+    [
+        (
+            "a.csv",
+            '\ufeffteam;text\r\nmine; "as" typed\r\n;"pay\nnow!"\r\n ;x',
+            '\ufeffteam;text;urgent\r\nmine; "as" typed;false\r\nbilling;"pay\nnow!";true\r\nbug;x;false',
+        ),
+        (
+            "a.jsonl",
+            '{"text":"pay","team":"mine","urgent":false}\n{"text":"pay!","team":null}\n',
+            '{"text":"pay","team":"mine","urgent":false}\n{"text": "pay!", "team": "billing", "urgent": true}\n',
+        ),
+    ],
+)
+def test_fill_takes_only_the_empty_cells(project, name, table, result):
+    (project.root / name).write_bytes(table.encode())
+    assert "--fill" in project.cli("map", name, "Route it", *COLUMNS, code=2).stderr
+    assert mapped(project, name, f"out-{name}", "--fill").decode() == result
+
+
+def test_a_person_goes_on_in_the_output_and_loses_no_correction(project, server):
+    sheet_of(["n", "text"], [1, "pay"], [2, "x"]).parent.save(project.root / "in.xlsx")
+    sheet = openpyxl.load_workbook(io.BytesIO(mapped(project, "in.xlsx", "out.xlsx"))).active
+    sheet["C2"], sheet["D2"], sheet["D2"].font = "mine", None, Font(bold=True)
+    sheet.append([3, "crash!"])
+    sheet.parent.save(project.root / "out.xlsx")
+    assert "not as map wrote it" in project.cli("map", "in.xlsx", "Route it", *COLUMNS, "-o", "out.xlsx", code=2).stderr
+    server.requests.clear()
+    result = openpyxl.load_workbook(io.BytesIO(mapped(project, "out.xlsx", "next.xlsx", "--fill"))).active
+    assert [row[2:] for row in result.values] == [("team", "urgent"), ("mine", False), ("bug", False), ("bug", True)]
+    assert (result["D2"].font.bold, ["crash!" in request.prompt for request in server.requests]) == (True, [True])
+
+
+def test_a_row_with_nothing_in_the_columns_that_are_used_is_not_asked_for(project, server):
+    project.write("in.csv", "n,text\n1,\n2,pay\n")
+    assert mapped(project, "in.csv", "out.csv", "--use", "text") == b"n,text,team,urgent\n1,,,\n2,pay,billing,false\n"
+
+
 def test_a_formula_with_no_value_and_a_header_of_two_rows_are_not_guessed_at(project, server):
     sheet = sheet_of(["text", "both"], ["pay", "=A2&A2"])
     sheet.parent.save(project.root / "in.xlsx")
@@ -300,7 +354,7 @@ def test_a_stopped_run_writes_nothing_and_a_row_that_changed_meanwhile_gets_no_s
     project.write("out.csv", "earlier")
     project.configure(limits={"concurrency": 1})
     server.brain = lambda request: http_error(401) if server.count > 1 else mapper()(request)
-    assert mapped(project, "in.csv", "out.csv", code=3) == b"earlier"
+    assert mapped(project, "in.csv", "out.csv", "--overwrite", code=3) == b"earlier"
     project.write("in.csv", numbered(60).replace("\n0,crash!", "\nnew,x\n0,pay"))
     server.brain = mapper()
     project.cli("resume", code=3)

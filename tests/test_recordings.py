@@ -211,6 +211,44 @@ def test_against_names_the_cases_that_an_edit_lost_and_won_and_pays_only_for_the
     assert 'no branch or commit "mian"' in project.cli("test", "--against", "mian", code=2).stderr
 
 
+def test_a_clone_replays_the_comparison_of_a_branch_that_edits_a_prompt_and_adds_a_case(project, server, tmp_path):
+    server.brain = lambda request: "did" if request.prompt in (request.system, "always") else "no"
+    own = [DID | {"name": text, "input": text, "workspace": ".."} for text in ("always", "never", "BETTER")]
+    cases(project, *own[:2], subagent="worker")
+    project.cli("test", "--record", code=1)
+    assert "0 written" in project.cli("test", "--record", code=1).stderr
+    project.git("init", "-qb", "main")
+    commit(project)
+    project.git("checkout", "-qb", "topic")
+    prompt(project, "BETTER")
+    cases(project, *own, subagent="worker")
+    assert "no result on one side" in project.cli("test", "--against", "main", "--replay", code=1).stdout
+    assert "again with --record" in project.cli("test", "--against", "main").stderr
+    paid = server.count
+    project.cli("test", "--against", "main", "--record")
+    commit(project)
+    project.git("clone", "-q", ".", tmp_path / "ci")
+    command = ("test", "--against", "main", "--replay", "--format", "junit", "-o", "out.xml")
+    assert "1 case won, and no regression" in project.cli(*command, cwd=tmp_path / "ci").stdout
+    assert ('failures="0" errors="0" skipped="1"' in (tmp_path / "ci/out.xml").read_text(), server.count) == (
+        True,
+        paid,
+    )
+
+
+def test_edits_plant_a_fault_in_real_code_as_a_change(project, reviewers):
+    reviewers.claim(reviewers.CORRECTNESS, "-|     return amount / max", "return amount / people", "Divides by zero")
+    edit = {"file": "prices.py", "old": "max(1, people)", "new": "people"}
+    case = {
+        "workspace": "../shop",
+        "input": {"base": "main"},
+        "expect": [{"finding": {"file": "prices.py", "line": 6}}],
+    }
+    cases(project, case | {"edits": [edit]}, case | {"edits": [edit | {"old": "return"}]}, workflow="review")
+    planted, unclear = results(project, "--live", "evals/a.yaml", code=1)
+    assert (planted["status"], "2 times, not once" in str(unclear)) == ("passed", True)
+
+
 @pytest.mark.parametrize(("lost", "code"), [(5, 0), (6, 1)])
 @pytest.mark.slow
 def test_a_dataset_that_still_passes_has_regressed_only_beyond_chance(project, server, lost, code):

@@ -159,7 +159,7 @@ def test_a_chats_page_shows_each_turn_and_each_reviews_findings_with_their_proof
         page.goto((project.root / project.cli("show", "--html").stdout.strip()).as_uri())
         first, second, third = page.locator(".turn").all()
         expect(first.locator(".prompt, .answer strong")).to_have_text(["hi", "Hello"])
-        expect(second.locator(".finding > p")).to_have_text(f"share fails {MARKUP}")
+        expect(second.locator(".finding > p").last).to_have_text(f"share fails {MARKUP}")
         expect(third.locator(".answer")).to_have_text("It has one fault")
         third.locator(".finding summary").click()
         expect(third.locator(".finding pre", has_text="$ python3 proof_a.py")).to_contain_text("ZeroDivisionError")

@@ -39,6 +39,19 @@ def post(project, github, *arguments, code=0, **env):
 
 
 @pytest.mark.slow
+def test_a_comment_says_when_its_finding_is_fixed_and_when_it_is_back(project, github, pushed):
+    post(project, github)
+    (comment,) = github.comments
+    first = comment["body"]
+    commit(project, **{"q.py": "def find(name):\n    run('x', name)\n"})
+    post(project, github)
+    assert comment["body"].split("\n\n")[1] == "> **Fixed.**"
+    project.git("revert", "--no-edit", "HEAD")
+    post(project, github)
+    assert [each["body"] for each in github.comments] == [first]
+
+
+@pytest.mark.slow
 def test_each_finding_is_posted_once_even_with_no_store(project, reviewers, github, pushed):
     post(project, github)
     ((summary,), (comment,)) = github.conversation, github.comments

@@ -1,6 +1,7 @@
 """`--prove` and `--fix`: what counts is what we saw the test do."""
 
 import re
+import shutil
 import sys
 
 import pytest
@@ -49,6 +50,17 @@ def test_a_finding_is_proved_by_a_test_that_fails_on_the_change_and_not_on_the_b
     assert project.git("status", "--short") == ""
 
 
+def test_with_proved_only_a_finding_that_has_no_proof_does_not_fail_the_review(project, broken):
+    command = ("review", "--base", "main", "--fail-on", "high", "--proved-only")
+    assert "It fails, on 1 proved finding at high" in project.cli(*command, code=1).stdout
+    assert "It fails, on 1 proved finding" in project.cli("show").stdout
+    shutil.rmtree(project.root / ".deepagent")
+    broken.others["reproduced"] = prover("pass\n")
+    assert "It passes, with no proved finding at high" in project.cli(*command).stdout
+    broken.others["reproduced"] = lambda _: http_error(400)
+    assert "INCOMPLETE" in project.cli(*command, code=3).stdout
+
+
 @pytest.mark.parametrize(
     ("proving", "reason"),
     [
@@ -93,7 +105,8 @@ def test_a_fix_passes_its_proof_and_the_checks_and_waits_for_apply(project, brok
     fix = review(project, "--fix", "--fail-on", "high", code=1)["findings"][0]["fix"]
     assert "+    return amount / max(1, people)" in fix["edits"][0]["patch"]
     assert project.git("status", "--short") == ""
-    project.cli("apply", "--check", "test")
+    name = project.json("show", "--json")["answer"]["findings"][0]["id"]
+    project.cli("apply", "--check", "test", "--only", name)
     assert project.git("status", "--short") == " M shop/prices.py\n?? proof_a.py\n"
 
 

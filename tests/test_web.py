@@ -69,13 +69,18 @@ def test_a_pages_warnings_captions_and_tall_cells_are_kept(project):
         ("One is so.<sup>[1]</sup> Two is so.", "One is so. Two is so.", "One is so. Two is so."),
         ("| a | b |\n|---|---|\n| Team | 35 |\n| Firm | 9 |", "Team | 35", "| Team | 35 |"),
         ("前です。保存は三十五日です。後です。", "保存は三十五日です。後", "保存は三十五日です。 後です。"),
+        ("* One\n* Use {meth}`a.b` here\n* Two", "Use a.b here", "* Use a.b here"),
+        ("```py\nx = 1\n```\nIt is ```so``` here", "It is so here", "It is so here"),
         ("It was -5 then.", "5 then", None),
         ("It is 10\u2076 now.", "It is 106", None),
     ],
 )
 def test_a_quote_is_shown_as_the_sentences_that_hold_it(project, source, quote, shown):
     project.preamble = 'import { passageOf } from "deepagent/lib/research/quotes.js";\n'
-    assert project.js(f"passageOf({json.dumps(quote)}, {{text: {json.dumps(source)}}})?.quote ?? null") == shown
+    assert (
+        project.js(f"passageOf({json.dumps(quote)}, {{id: 'a.md', text: {json.dumps(source)}}})?.quote ?? null")
+        == shown
+    )
 
 
 def test_every_redirect_is_checked_and_size_and_hops_are_bounded(project, server):
@@ -162,6 +167,18 @@ def test_research_keeps_only_quotes_that_are_in_their_source(project, server):
     ]
     assert [note["quote"] for note in report["rejected"]] == quotes["policy.pdf"][1:]
     assert report["paragraphs"] == [{"text": 'It says "kept for 35 days".', "notes": [1, 2, 3, 4]}]
+
+
+def test_research_estimates_and_cites_the_line_and_heading_of_a_long_file(project, server):
+    project.write(
+        "a.md", "# Old\n\nNo.\n\n## Version 8\n\n```\n# code\n```\n" + "More words.\n" * 4000 + "It is new.\n"
+    )
+    project.write("b.rst", "Title\n=====\n\nIt is old.\n")
+    server.brain = researcher({"“Version 8”": ["It is new"], "b.rst": ["It is old"]}, ["Both."])
+    command = ("workflow", "research", "-a", "question=q", "-a", "input=a.md", "-a", "input=b.rst")
+    assert ("2 sources, 3 tasks" in project.cli(*command, "-a", "dry_run=true").stdout, server.count) == (True, 0)
+    report = project.cli(*command).stdout
+    assert '[1] a.md, line 4010, under “Version 8”: "It is new."\n- [2] b.rst, line 4, under “Title”' in report
 
 
 def test_research_is_incomplete_if_the_writer_invents_or_a_chart_is_not_seen(project, server):

@@ -19,6 +19,8 @@ export const meta = {
 };
 
 const SHOWN_CHARACTERS = 3000;
+const [MOST_PLACES, LINES_AROUND, MOST_CHARACTERS] = [100, 3, 20_000];
+const MOST_LISTED = 20;
 const ADVICE = {
   124: "It ran out of time; see sandbox.seconds",
   127: "Its program was not found; see the command under checks",
@@ -26,6 +28,7 @@ const ADVICE = {
 const PLAN = shape({
   files: { type: "array", items: { type: "string" }, description: "Every file to edit, create, move or delete" },
   notes: { type: "string", description: "What all editors must do alike, such as new names and signatures" },
+  pattern: { type: "string", description: "A regex that finds the lines to change, or empty if none does" },
   independent: { type: "boolean", description: "Whether the tests would pass with any one of these edits alone" },
 });
 const REPORT = shape({
@@ -75,7 +78,7 @@ async function makePlan(failing) {
   if (args.pattern) {
     const matches = await tools.grep({ pattern: args.pattern, path: args.input });
     if (!matches.length) throw badInput(`no line matches the pattern ${args.pattern}`);
-    return { files: matches.map((match) => match.path) };
+    return { files: matches.map((match) => match.path), pattern: args.pattern };
   }
   if (args.input) {
     const { items } = await readItems({ source: args.input, as: "files" });
@@ -83,8 +86,24 @@ async function makePlan(failing) {
   }
   const order =
     "Plan this change, but do not make it. Search for every file that it touches, tests and docs included. " +
-    "Each file will go to an editor of its own, who sees only the change and your notes.";
+    "Each file will go to an editor of its own, who sees the change, your notes and the lines that your pattern finds.";
   return (await ask("find the files", `${theChange}\n\n${order}${failing}`, PLAN)).value;
+}
+
+/** The places to change, with the lines around them. That spares most editors a reading of the whole file. */
+async function placesIn(path, pattern) {
+  const matches = pattern ? await tools.grep({ pattern, path }).catch(() => []) : [];
+  const numbers = matches.filter((match) => match.path === path).map(({ line }) => line);
+  if (!numbers.length || numbers.length > MOST_PLACES) return "";
+  const lines = (await tools.readFile({ file_path: path })).split(/\r?\n/);
+  const isShown = (index) => numbers.some((number) => Math.abs(index + 1 - number) <= LINES_AROUND);
+  const shown = lines.flatMap((line, index) => {
+    if (isShown(index)) return [`${index + 1}\t${line}`];
+    return isShown(index - 1) ? ["[...]"] : [];
+  });
+  const text = shown.join("\n");
+  const head = `These are all its lines that match ${pattern}, with their neighbours. Read more only if you need it:`;
+  return text.length < Math.min(MOST_CHARACTERS, editor.room / 4) ? `${head}\n${quoted(text)}` : "";
 }
 
 async function editFile(path, plan, from) {
@@ -93,6 +112,7 @@ async function editFile(path, plan, from) {
     theChange,
     plan.notes && `Notes for all editors:\n${quoted(plan.notes)}`,
     `Make the part of it that lies in ${path}, and change no other file. Others are editing the rest at the same time.`,
+    !from && (await placesIn(path, plan.pattern)),
     !alone && whole && "You do not see their edits, so tests may fail for now; they are run when all edits are in.",
   ];
   const edit = await ask(path, order.filter(Boolean).join("\n\n"), REPORT, { check: alone || false, from });
@@ -110,12 +130,14 @@ async function withoutConflicts(edits, plan) {
   return drafts;
 }
 
-/** Their diff, or where that is too long, their changed lines or their files. */
-async function editsIn(drafts) {
-  const edits = await editsOf(drafts);
-  const diff = edits.map(({ patch }) => patch).join("");
-  const forms = [diff, diff.replace(/^(?: |diff --git |--- ).*\n/gm, "")];
-  return quoted(forms.find((text) => text.length < editor.room / 2) ?? edits.map(({ path }) => path).join("\n"));
+/** Their diff, or where that is too long, their changed lines or their files. Files that `failure` names come first. */
+async function editsIn(drafts, failure) {
+  const isNamed = ({ path }) => failure.includes(path.split("/").at(-1));
+  const edits = (await editsOf(drafts)).sort((a, b) => isNamed(b) - isNamed(a));
+  const changedLines = ({ patch }) => patch.replace(/^(?: |diff --git |--- ).*\n/gm, "");
+  const forms = [(edit) => (isNamed(edit) ? edit.patch : changedLines(edit)), changedLines];
+  const fitting = forms.map((form) => edits.map(form).join("")).find((text) => text.length < editor.room / 2);
+  return quoted(fitting ?? edits.map(({ path }) => path).join("\n"));
 }
 
 /** The drafts that pass the check together, after a repair if they need one. Throws if they cannot be made to. */
@@ -127,9 +149,9 @@ async function passing(drafts, plan) {
   const order = [
     theChange,
     plan.notes && `The editors' notes:\n${quoted(plan.notes)}`,
-    `It has been made file by file, and you see the result. The edits:\n${await editsIn(drafts)}`,
-    `Now the check (${commands[whole]}) fails:`,
+    `It has been made file by file, and you see the result. Now the check (${commands[whole]}) fails:`,
     quoted(output),
+    `The edits:\n${await editsIn(drafts, output)}`,
     "Find the edits that are wrong or missing, and fix them so that the change stays whole and the check passes.",
   ];
   const repair = await ask("repair", order.filter(Boolean).join("\n\n"), REPORT, { from: drafts, check: whole });
@@ -166,7 +188,8 @@ let verdict = files.length
 if (outcome) verdict = whole ? `${changed}, and the check "${inline(whole)}" passes.` : `${changed}, with no check.`;
 const sections = [
   verdict,
-  files.length && list(files.map(inline)),
+  files.length && list(files.slice(0, MOST_LISTED).map(inline)),
+  files.length > MOST_LISTED && `And ${files.length - MOST_LISTED} more.`,
   outcome?.repair && `## Repaired\n\n${inline(outcome.repair)}`,
   unchanged.length &&
     `## Left as they were\n\n${list(unchanged.map(({ path, value }) => `${inline(path)}: ${inline(value.summary)}`))}`,

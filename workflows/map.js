@@ -19,6 +19,7 @@ export const meta = {
     limit: { type: "integer", minimum: 1, description: "Take only the first rows" },
     pack: { type: "integer", minimum: 1, description: "Rows in one request; default: 20, or 1 for a small model" },
     reuse: { type: "boolean", default: true, description: "Take results from earlier runs of the same job" },
+    fill: { type: "boolean", default: false, description: "Fill the empty cells of columns that the table has" },
     dry_run: { type: "boolean", default: false, description: "Only plan, and estimate the cost" },
     skip: { description: "A file of the folder that gets no row" },
     format: {
@@ -46,7 +47,7 @@ const agent = await (args.subagent ? role : withoutTools)(
 );
 const job = new Job(agent);
 const table = { source: args.input, as: args.as, columns: names, use: args.use, limit: args.limit };
-Object.assign(table, { output: args.output, skip: args.skip, reuse: args.reuse });
+Object.assign(table, { output: args.output, skip: args.skip, reuse: args.reuse, fill: args.fill });
 
 const fields = columns.map((column) => schemaOf(column, agent));
 const rowSchema = shape(Object.fromEntries(names.map((name, index) => [name, fields[index]])));
@@ -143,7 +144,7 @@ function plan() {
 }
 
 async function map() {
-  const tally = { total: found.total, reused: found.reused, asked: found.asked };
+  const tally = { total: found.total, left: found.left, reused: found.reused, asked: found.asked };
   const needs = await plan();
   if (args.dry_run) return { ...tally, plan: needs };
 

@@ -1,18 +1,19 @@
-import { hasWeb } from "deepagent";
+import { estimate, hasWeb } from "deepagent";
 import { Sources } from "./lib/research/sources.js";
-import { passageOf, quotesIn } from "./lib/research/quotes.js";
-import { bytes, inline, list, packed, paragraphs, quoted, slices, squeezed } from "./lib/text.js";
+import { headingAt, passageOf, quotesIn } from "./lib/research/quotes.js";
+import { bytes, inline, list, packed, paragraphs, quoted, ranges, squeezed } from "./lib/text.js";
 import { Job, badInput, planned, role, shape, withoutTools, workFor } from "./lib/work.js";
 
 export const meta = {
   description: "A report from sources, with checked quotes",
   args: {
     question: { required: true, description: "What to find out" },
-    input: { description: "A file, folder or glob of sources: text, PDFs and images" },
+    input: { type: "array", default: [], description: "Files, folders or globs of sources: text, PDFs and images" },
     urls: { type: "array", default: [], description: "Addresses of sources, under web.allow" },
     search: { description: "A search tool of the lead's, as search or server.tool" },
     max_pages: { type: "integer", default: 10, minimum: 0, description: "How many linked or found pages to read too" },
     researcher: { description: "The subagent that plans, reads and writes; default: researcher or general-purpose" },
+    dry_run: { type: "boolean", default: false, description: "Only estimate the cost of reading the sources" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
   leadArgs: ["input", "urls", "search"],
@@ -22,7 +23,8 @@ const LARGEST_PART = 40000;
 const ROOM_FOR_QUESTIONS = 2500;
 const MOST_QUESTIONS = 6;
 
-if (!args.input && !args.urls.length && !args.search) throw badInput("research needs sources: input, urls or search");
+if (!args.input.length && !args.urls.length && !args.search)
+  throw badInput("research needs sources: input, urls or search");
 const agent = await withoutTools(args.researcher, "researcher", args.question);
 const looker = await role(args.researcher, "researcher", args.question);
 const room = Math.max(200, Math.min(LARGEST_PART, agent.room - ROOM_FOR_QUESTIONS));
@@ -41,7 +43,7 @@ async function plan() {
   return (await agent.ask("plan", description, schema)).steps;
 }
 
-async function read({ source, id, text }, asked) {
+async function read({ source, id, text, heading }, asked) {
   const context = paragraphs(
     asked,
     "Note each fact in the source below that bears on these questions, also one that speaks against an answer. " +
@@ -57,13 +59,17 @@ async function read({ source, id, text }, asked) {
     }),
   });
   phase("Read");
-  const answer = await agent.ask(id, `${id}:\n${quoted(text)}`, schema, { context });
+  const description = paragraphs(
+    `${id}${heading ? `, which goes on under the heading “${heading}”` : ""}:\n${quoted(text)}`,
+    canFollow && "Under `follow`, list those of its links and images that are worth reading for these questions.",
+  );
+  const answer = await agent.ask(id, description, schema, { context });
   const notes = answer.notes.map((note) => ({ ...note, passage: passageOf(note.quote, source) }));
   return {
     notes: notes
       .filter(({ passage }) => passage)
-      .map(({ fact, passage: { quote, page } }) => {
-        return { source: page ? `${source.id}, page ${page}` : source.id, fact, quote, within: source };
+      .map(({ fact, passage: { quote, place } }) => {
+        return { source: place ? `${source.id}, ${place}` : source.id, fact, quote, within: source };
       }),
     invented: notes.filter(({ passage }) => !passage).map(({ fact, quote }) => ({ source: source.id, fact, quote })),
     // Only what the page holds, so that no model can put what it has read into an address.
@@ -88,16 +94,33 @@ async function look({ id, call }, asked) {
   return { notes: facts.map((fact) => ({ source: id, fact, quote: null })), invented: [], links: [] };
 }
 
+/** The parts of their texts, and their pictures. */
+function workIn(some) {
+  const parts = some.flatMap((source) =>
+    ranges(source.text, room).map(([start, end], index, all) => ({
+      source,
+      text: source.text.slice(start, end),
+      id: all.length > 1 ? `${source.id} (part ${index + 1} of ${all.length})` : source.id,
+      heading: index > 0 && headingAt(source, start),
+    })),
+  );
+  return [...parts, ...some.flatMap(({ pictures }) => pictures)];
+}
+
+async function dryRun() {
+  const found = sources.take();
+  const { tasks, tokens, cost, exceeds } = await estimate({ work: [workFor(agent, workIn(found))] });
+  const price = cost === null ? "unpriced" : `$${cost.toFixed(2)}`;
+  const line = `${found.length} sources, ${tasks} tasks to read them, about ${tokens} tokens, ${price}`;
+  const text = paragraphs(`${line} (the notes, the report, and linked or found pages come on top)`, ...exceeds);
+  return job.result(args.format, { sources: found.length, tasks, tokens, cost, exceeds }, text);
+}
+
 /** Reads in rounds, since a page may lead to others. */
 async function gather(asked) {
   const notes = [];
   for (let fresh = sources.take(); fresh.length; fresh = sources.take()) {
-    const parts = fresh.flatMap((source) =>
-      slices(source.text, room).map((text, index, all) => {
-        return { source, text, id: all.length > 1 ? `${source.id} (part ${index + 1} of ${all.length})` : source.id };
-      }),
-    );
-    const work = [...parts, ...fresh.flatMap(({ pictures }) => pictures)];
+    const work = workIn(fresh);
     await planned(workFor(agent, work));
     const found = await job.each(work, (each) => (each.call ? look(each, asked) : read(each, asked)));
     notes.push(...found.flatMap((each) => each.notes));
@@ -158,7 +181,8 @@ function markdownOf(report) {
   const section = (title, lines) => lines.length > 0 && `## ${title}\n\n${list(lines)}`;
   const evidence = ({ number, source, fact, quote }) => {
     const shown = quote === null ? `${inline(fact)} (read from a picture, so not checked)` : `"${inline(quote)}"`;
-    return `[${number}] ${inline(source)}: ${shown}`.replaceAll("\\|", "|");
+    const linked = inline(source).replace(/^https?:\/\/[^\s\\]+?(?=$|, )/, "<$&>");
+    return `[${number}] ${linked}: ${shown}`.replaceAll("\\|", "|");
   };
   const body = report.paragraphs.map(({ text, notes }) => `${inline(text)} [${[...new Set(notes)].join(", ")}]`);
   return paragraphs(
@@ -178,6 +202,7 @@ function markdownOf(report) {
 
 async function research() {
   await sources.open(args);
+  if (args.dry_run) return dryRun();
   const steps = await plan();
   await sources.search(steps.map(({ query }) => query));
   const asked = `The question: ${args.question}\nIts parts:\n${list(steps.map(({ question }) => question))}`;
@@ -191,11 +216,13 @@ async function research() {
     drafts.push(...(await job.each([{ id }], () => write(own, paragraphs(asked, open), id))));
   }
   const written = drafts.flatMap((draft) => draft.paragraphs);
-  const cited = new Set(written.flatMap((paragraph) => paragraph.notes));
+  // The notes that are cited are numbered anew, so that a reader misses none.
+  const cited = [...new Set(written.flatMap((paragraph) => paragraph.notes))];
+  const renumbered = (number) => cited.indexOf(number) + 1;
   const report = {
-    paragraphs: written,
+    paragraphs: written.map((paragraph) => ({ ...paragraph, notes: paragraph.notes.map(renumbered) })),
     unanswered: drafts.length ? drafts.at(-1).unanswered : steps.map(({ question }) => question),
-    notes: notes.filter(({ number }) => cited.has(number)).map(({ within: _, ...note }) => note),
+    notes: cited.map((old) => notes[old - 1]).map(({ within: _, ...note }, index) => ({ ...note, number: index + 1 })),
   };
   return job.result(args.format, { ...report, rejected, unread: sources.unread }, markdownOf(report));
 }

@@ -16,9 +16,11 @@ export const meta = {
     reviewers: { type: "array", default: [], description: "The subagents to use; default: all tagged reviewer" },
     verify: { type: "boolean", default: true, description: "Have a verifier confirm each finding" },
     prove: { type: "boolean", default: false, description: "Have a test written for each finding, and run it" },
+    needs_proofs: { type: "boolean", default: false, description: "It is incomplete if a prover gives no result" },
     fix: { type: "boolean", default: false, description: "Prove, then draft a patch as virtual files" },
     dry_run: { type: "boolean", default: false, description: "Only plan, and estimate the cost" },
   },
+  leadArgs: ["paths", "base", "reviewers", "verify", "prove", "fix", "dry_run"],
 };
 
 // Reviewers miss more in a long part, however large their context is.
@@ -218,6 +220,7 @@ async function proofOf(finding, history, prover) {
   try {
     return (await prover.again(finding.id, earlier?.proof)) ?? (await prover.prove(finding));
   } catch (error) {
+    if (args.needs_proofs) job.missing.push({ id: finding.file, reason: `no proof could be tried: ${error.message}` });
     return { proved: false, reason: error.message, isUnfinished: true };
   }
 }
@@ -278,7 +281,10 @@ async function review() {
     await prover.fixAll(findings, history.earlier, job);
   }
   await job.close();
-  if (plan.mustReview && !files.length) await incomplete({ reason: "no file was reviewed" });
+  const whySkipped = [...new Set(skipped.map(({ reason }) => reason))].join(", ");
+  if (plan.mustReview && !files.length) {
+    await incomplete({ reason: `no file was reviewed${whySkipped && ` (skipped: ${whySkipped})`}` });
+  }
   if (plan.change && !plan.change.files.length) console.log(`nothing has changed since ${args.base}`);
   // The lead may be given only a part of the result, but the report page shows all of it.
   await reviewSoFar({ review: report() });

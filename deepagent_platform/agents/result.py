@@ -73,7 +73,7 @@ class Result:
             return self._checked(text if self._is_text and not isinstance(value, str) else value)
         if self._is_text and text:
             return self._checked(text)
-        raise WrongResult("the answer is not JSON" if text else "the answer is empty")
+        raise WrongResult("the answer is plain text, not the typed result" if text else "the answer is empty")
 
     def _checked(self, value: Any) -> Any:
         if self._validator.is_valid(value):

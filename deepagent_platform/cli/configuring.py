@@ -88,12 +88,18 @@ def schema(kind: str) -> int:
 @click.argument("folder", type=click.Path(path_type=Path, file_okay=False), default=".")
 def init(folder: Path) -> int:
     """Copy the starter team into FOLDER. Files that exist are left alone."""
-    from deepagent_platform.cli.starter import copy_starter
+    from deepagent_platform.cli.starter import copy_starter, ignore_dotenv
 
     created, kept = copy_starter(folder)
     for path in kept:
         say(f"kept {path}")
-    say(f'created {count(len(created), "file")}; next: deepagent run "Say what is in this folder"')
+    if folder / "agents.yaml" in created and ignore_dotenv(folder):
+        say("added .env, where keys can go, to .gitignore")
+    places = ", ".join(
+        sorted({"/".join([*path.relative_to(folder).parts[:-1][:1], ""]) or path.name for path in created})
+    )
+    say(f"created {count(len(created), 'file')}{places and f' ({places})'}")
+    say('next: deepagent run "Say what is in this folder"')
     return 0
 
 

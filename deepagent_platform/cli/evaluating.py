@@ -116,7 +116,7 @@ class TestCommand:
             progress.cancel()
         everything = [result for by_case in results.by_variant.values() for own in by_case.values() for result in own]
         if self.settings.record and not any(result.status == "error" for result in everything):
-            results.removed = prune_recordings(all_cases, None if self.paths else registry.root)
+            results.removed += prune_recordings(all_cases, None if self.paths else registry.root)
         return self._report(registry, results)
 
     def _report(self, registry: Registry, results: Results) -> int:
@@ -134,4 +134,8 @@ class TestCommand:
             say(f"paid for {count(summary.paid_tokens, 'token')}{cost}")
         if self.settings.record:
             say(f"recordings: {results.written:,} written, {results.removed:,} removed")
+        if results.lacks_recordings:
+            say(
+                "to keep these answers for CI, run it again with --record, which is free now, and commit the recordings"
+            )
         return summary.exit_code

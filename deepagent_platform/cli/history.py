@@ -14,6 +14,7 @@ from deepagent_platform.util.text import count, one_line, table, to_json
 if TYPE_CHECKING:
     from deepagent_platform.runtime.applying import Applied
     from deepagent_platform.store.database import Store
+    from deepagent_platform.store.state import RunState
 
 _RUN = click.argument("run_id", metavar="[RUN]", required=False)
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -101,14 +102,29 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
     elif flags.as_json:
         answer_json(to_json(view, 2))
     else:
-        answer(as_plain_text(view))
+        answer(as_plain_text(view, _review_as_text(state)))
     return 0
+
+
+def _review_as_text(state: "RunState") -> str | None:
+    if not (script := state.turn_workflow) or script.start.workflow != "review":
+        return None
+    from deepagent_platform.review.formats import FORMATS
+    from deepagent_platform.review.result import review_by
+
+    review = review_by(state, script)
+    return FORMATS["terminal"](review, "") if review else None
 
 
 @click.command()
 @_RUN
 @click.option("--dry-run", is_flag=True, help="Only show the diff.")
-@click.option("--only", multiple=True, metavar="GLOB", help="Take only these files; repeat it for several.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="GLOB",
+    help="Take only these files, or those of the finding with this id; repeat it for several.",
+)
 @click.option("--undo", is_flag=True, help="Take back what the run has put on the disk.")
 @click.option("--no-check", is_flag=True, help="Skip the run's own checks.")
 @with_flags([*CONFIG, WORKSPACE, CHECK])
@@ -130,11 +146,30 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
         state, disk = RunState(store.events(run.number)), Workspace(folder, lambda: team.registry)
         if not (run_id or undo or state.virtual_files):
             _point_to_earlier_changes(store)
-        applier = Applier(state, disk, lambda event: store.append(run.number, [event]), only, dry_run)
+        if not (undo or state.virtual_files):
+            if state.files.on_disk:
+                say(f"the changes of run {run.id} are on the disk already; --undo takes them back")
+            elif run.status != "done":
+                say(f"run {run.id} is not finished; go on with: deepagent resume {run.id}")
+        patterns = [pattern for given in only for pattern in _files_of_finding(given, state) or [given]]
+        applier = Applier(state, disk, lambda event: store.append(run.number, [event]), patterns, dry_run)
         checks = flags.checks or (() if no_check else applier.own_checks())
-        applied = applier.undo() if undo else applier.write(checks)
+        applied = applier.undo() if undo else applier.write(checks, may_split=no_check)
     verbs = ("restored", "would restore") if undo else ("wrote", "would write")
     return _report(applied, str(folder), verbs[dry_run])
+
+
+def _files_of_finding(name: str, state: "RunState") -> list[str]:
+    """Those of its fix and its test. Empty if `name` is no finding of this run."""
+    from deepagent_platform.review.result import review_by
+
+    reviews = filter(None, (review_by(state, script) for script in state.scripts.values()))
+    finding = {finding.id: finding for review in reviews for finding in review.findings}.get(name)
+    if finding is None:
+        return []
+    if not (finding.proof and finding.fix and finding.fix.kept and finding.fix.edits):
+        raise UsageError(f"the finding {name} has no fix of its own; --dry-run lists the files")
+    return [edit.path for edit in (*finding.proof.edits, *finding.fix.edits)]
 
 
 def _point_to_earlier_changes(store: "Store") -> None:
@@ -158,11 +193,11 @@ def _report(applied: "Applied", folder: str, verb: str) -> int:
         for step in refused:
             say(f"refused {one_line(step.path, 500)}: {step.refusal}")
         advice = (
-            "--only leaves files out"
+            "the files go together, unless you choose some with --only"
             if refused
             else "--no-check skips the check, and --dry-run with it shows the changes"
         )
-        say(f"wrote nothing in {folder}; {advice}")
+        say(f"{verb} nothing in {folder}; {advice}")
         return 3 if refused else 1
     answer_diff(patch(applied.steps))
     say(tally(applied.steps, folder, verb))

@@ -7,9 +7,11 @@ from typing import Any
 from deepagent_platform.cli.terminal import answer, answer_data, say
 from deepagent_platform.errors import DeepAgentError, ToolError
 from deepagent_platform.runtime.session import Session
+from deepagent_platform.store.database import Store
+from deepagent_platform.tables.outputs import Outputs
 from deepagent_platform.tables.reading import form_of
 from deepagent_platform.util.text import count, money
-from deepagent_platform.workspace.disk import read_disk, write_disk
+from deepagent_platform.workspace.disk import read_disk
 from deepagent_platform.workspace.view import STANDARD_INPUT
 
 
@@ -26,20 +28,22 @@ async def present_table(session: Session, *, prints: bool) -> int:
         for line in plan["exceeds"]:
             answer(line)
         return 0
+    verb = "replaced" if output and os.path.exists(output) else "wrote"
     try:
         failed = await _write(session, result, output, prints=prints)
     except ToolError as error:
         advice = f'its results are stored, and "deepagent resume {session.id}" writes it'
         raise DeepAgentError(f"no table was written: {error}; {advice}") from None
-    written = f"; wrote {os.path.relpath(output)}" if output else ""
+    written = f"; {verb} {os.path.relpath(output)}" if output else ""
     say(f"{_tally(result)}{f', {failed:,} failed' if failed else ''}{written}")
     return 3 if failed else 0
 
 
 def _tally(result: dict[str, Any]) -> str:
     details = {
+        "with nothing to do": (left := result.get("left", 0)),
         "from earlier runs": result["reused"],
-        "the same as others": result["total"] - result["reused"] - result["asked"],
+        "the same as others": result["total"] - left - result["reused"] - result["asked"],
     }
     return ", ".join(
         [count(result["total"], "row"), *(f"{number:,} {what}" for what, number in details.items() if number)]
@@ -57,7 +61,10 @@ async def _write(session: Session, result: dict[str, Any], output: str | None, *
         if output and os.path.exists(output) and os.path.samefile(output, workspace.full(path)):
             raise ToolError(f"{output} is the input")
     if output:
-        write_disk(Path(os.path.realpath(output)), mapped.table(filled, output, original))
+        outputs = Outputs(Store(session.registry.root))
+        if not session.state.start.options["presentation"].get("overwrite"):
+            outputs.require_ours(Path(output))
+        outputs.write(Path(os.path.realpath(output)), mapped.table(filled, output, original))
     elif prints:
         own = path if form_of(path) == mapped.input.form else f"table.{mapped.input.form}"
         answer_data(mapped.table(filled, own if form_of(own) in ("csv", "jsonl") else "table.csv", original).decode())

@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     type=click.Path(path_type=Path, dir_okay=False),
     help="A .csv, .tsv, .xlsx or .jsonl file.  [default: standard output]",
 )
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the output even if map did not write it, or it was edited since."
+)
+@click.option("--fill", is_flag=True, help="Where the table has a column already, fill only its empty cells.")
 @click.option("--use", multiple=True, metavar="COLUMN", help="Show the model only this column; repeat it for several.")
 @click.option("--sheet", help="The sheet of a workbook that has several.")
 @click.option("--as", "form", type=click.Choice(["files", "lines", "csv", "jsonl", "json"]), help="The input's format.")
@@ -42,12 +46,14 @@ if TYPE_CHECKING:
 @click.option("--reuse/--no-reuse", default=True, help="Take results from earlier runs of the same job.")
 @click.option("--dry-run", is_flag=True, help="Show the requests and the cost. No model is called.")
 @with_flags(RUN)
-def map_rows(flags: Flags, source: str, output: Path | None, sheet: str | None, form: str | None, **args: Any) -> int:
+def map_rows(
+    flags: Flags, source: str, output: Path | None, overwrite: bool, sheet: str | None, form: str | None, **args: Any
+) -> int:
     """Give each row of the table INPUT, or each file of a folder, new columns by an INSTRUCTION."""
     if sheet and not source.lower().endswith((".xlsx", ".xlsm")):
         raise UsageError("--sheet goes with an .xlsx file")
     if output:
-        _check_output(output, source)
+        _check_output(output, source, None if overwrite or args["dry_run"] else flags.root)
     if source != "-":
         source = _in_the_workspace(flags, source, has_tools=bool(args["subagent"]))
     args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}
@@ -56,7 +62,8 @@ def map_rows(flags: Flags, source: str, output: Path | None, sheet: str | None, 
         args["skip"] = output.resolve().relative_to(workspace).as_posix()
     job = digest([str((flags.workspace or Path()).resolve()), args["input"], args["instruction"], args["columns"]])
     check = partial(_refuse_while_a_batch_has, job) if args["reuse"] and not args["dry_run"] else None
-    return run_workflow(flags, "map", args, {"map": job, "output": output and str(output.absolute())}, check)
+    presentation = {"map": job, "output": output and str(output.absolute()), "overwrite": overwrite}
+    return run_workflow(flags, "map", args, presentation, check)
 
 
 def _refuse_while_a_batch_has(job: str, team: "Team") -> None:
@@ -75,8 +82,10 @@ def _refuse_while_a_batch_has(job: str, team: "Team") -> None:
                 )
 
 
-def _check_output(output: Path, source: str) -> None:
-    """Before anything is spent."""
+def _check_output(output: Path, source: str, root: Path | None) -> None:
+    """Before anything is spent. With the config's `root`, it may replace only what was written from there."""
+    from deepagent_platform.store.database import Store
+    from deepagent_platform.tables.outputs import Outputs
     from deepagent_platform.tables.writing import check_output
     from deepagent_platform.workspace.disk import check_writable
 
@@ -88,6 +97,8 @@ def _check_output(output: Path, source: str) -> None:
     try:
         check_output(output.name)
         check_writable(output.resolve())
+        if root:
+            Outputs(Store(root)).require_ours(output)
     except ToolError as error:
         raise UsageError(f"--output: {error}") from None
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from deepagent_platform import events as ev
 from deepagent_platform.cli.terminal import answer, say
-from deepagent_platform.report.overview import counts_line, todo_line
+from deepagent_platform.report.overview import check_run, counts_line, todo_line
 from deepagent_platform.store.state import RunState
 from deepagent_platform.util.text import one_line
 
@@ -84,7 +84,7 @@ class Progress:
 
 
 class Talkative(Progress):
-    """Also prints notices, the scripts' logs and the first failures."""
+    """Also prints notices, the scripts' logs and checks, and the first failures."""
 
     _failures = 0
 
@@ -92,6 +92,9 @@ class Talkative(Progress):
         super().on_event(event)
         if isinstance(event, ev.ScriptLogged):
             self.print(f"log: {one_line(event.text, 300)}")
+        elif isinstance(event, ev.CheckFinished) and event.agent in self.state.scripts and not event.is_trial:
+            run = check_run(event, self.state)
+            self.print(f"{run.verdict}: {run.title}")
         elif isinstance(event, ev.TaskFinished) and event.error and self._failures < _SHOWN_FAILURES:
             self._failures += 1
             label = self.state.tasks[event.task].label

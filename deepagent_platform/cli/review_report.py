@@ -60,7 +60,7 @@ async def present(session: Session, *, prints: bool) -> int:
         is_posted = _post(review, state, session.registry.env)
         if state.finish.status == "done":  # a bare `resume` takes the latest run that is not listed as done
             await session.journal.commit("done" if is_posted else "incomplete")
-    return 1 if review.fails(presentation["fail_on"]) else 0 if is_posted else 3
+    return 1 if review.failing else 0 if is_posted else 3
 
 
 def _post(review: Review, state: RunState, env: Mapping[str, str]) -> bool:

@@ -26,6 +26,7 @@ _FORMATS = ["terminal", "markdown", "json", "github", "gitlab", "sarif"]
     type=click.Choice(["low", "medium", "high", "critical"], case_sensitive=False),
     help="Exit 1 on a finding this severe, or worse.",
 )
+@click.option("--proved-only", is_flag=True, help="Prove, and let only proved findings count for --fail-on.")
 @click.option("--reviewer", "reviewers", multiple=True, help="Use only this subagent; repeat it for several.")
 @click.option("--verify/--no-verify", default=True, help="Have an independent verifier confirm each finding.")
 @click.option("--prove", is_flag=True, help="Have a test written for each finding, and run it.")
@@ -45,6 +46,10 @@ def review(
     if pr and not post:
         raise UsageError("--pr goes with --post github")
     presentation: dict[str, Any] = {"review": form, "output": output and str(output.absolute()), "fail_on": fail_on}
+    if args.pop("proved_only"):
+        if not fail_on:
+            raise UsageError("--proved-only goes with --fail-on")
+        presentation["proved_only"] = args["prove"] = args["needs_proofs"] = True
     if post and not args["dry_run"]:
         from deepagent_platform.cli.review_report import pull_request_for
 

@@ -10,8 +10,10 @@ from deepagent_platform.cli.options import CHAT, RUN, Flags, pairs, with_flags
 from deepagent_platform.cli.terminal import answer, say
 from deepagent_platform.errors import UsageError
 from deepagent_platform.interpreter.process import Process
+from deepagent_platform.util.text import as_text, table
 
 if TYPE_CHECKING:
+    from deepagent_platform.config.workflows import Workflow
     from deepagent_platform.team import Team
 
 _MAX_INPUT_BYTES = 128 * 2**20
@@ -64,7 +66,11 @@ def run_workflow(
     from deepagent_platform.cli.drive import drive
 
     team = flags.team()
-    title = team.registry.workflow(name).title(args)
+    saved = team.registry.workflow(name)
+    try:
+        title = saved.title(args)
+    except UsageError as error:
+        raise UsageError(str(error) if presentation else f"{error}\n\n{_described(saved)}") from None
     if check:
         check(team)
     stdin = _standard_input() if args.get("input") == "-" else None
@@ -79,8 +85,19 @@ def run_workflow(
     )
 
 
-@click.command()
+def _described(saved: "Workflow") -> str:
+    rows = []
+    for key, argument in saved.meta.args.items():
+        note = " (required)" if argument.required else ""
+        if not argument.required and argument.default not in (None, []):
+            note = f" (default: {as_text(argument.default)})"
+        rows.append((f"  -a {key}=...", argument.description + note))
+    return "\n".join([f"{saved.name}: {saved.meta.description}", table(rows)]).strip()
+
+
+@click.command(add_help_option=False)
 @click.argument("name", required=False)
+@click.option("--help", "-h", "wants_help", is_flag=True, help="Show this message, or with NAME its arguments.")
 @click.option(
     "--arg",
     "-a",
@@ -91,16 +108,14 @@ def run_workflow(
     help="An argument; repeat it for a list. input=- reads standard input.",
 )
 @with_flags(RUN)
-def workflow(flags: Flags, name: str | None, given: list[tuple[str, str]]) -> int:
+def workflow(flags: Flags, name: str | None, wants_help: bool, given: list[tuple[str, str]]) -> int:
     """Run the saved workflow NAME, with no lead. Without NAME, list them."""
+    if wants_help:
+        answer(_described(flags.team().registry.workflow(name)) if name else click.get_current_context().get_help())
+        return 0
     if name is None:
-        for saved in flags.team().registry.workflows.values():
-            answer(f"{saved.name}: {saved.meta.description}")
-            for key, argument in saved.meta.args.items():
-                note = " (required)" if argument.required else ""
-                if not argument.required and argument.default not in (None, []):
-                    note = f" (default: {argument.default})"
-                answer(f"    {key:<12} {argument.description}{note}")
+        answer(table([(saved.name, saved.meta.description) for saved in flags.team().registry.workflows.values()]))
+        say('"deepagent workflow NAME --help" lists its arguments')
         return 0
     values: dict[str, list[str]] = {}
     for key, value in given:

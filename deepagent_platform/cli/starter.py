@@ -29,6 +29,17 @@ def copy_starter(folder: Path) -> tuple[list[Path], list[Path]]:
     return created, kept
 
 
+def ignore_dotenv(folder: Path) -> bool:
+    """Keys go in `.env`, so git must not take it. False if `.gitignore` names it already, or is a link."""
+    path = folder / ".gitignore"
+    text = path.read_text("utf-8", "replace") if path.is_file() else ""
+    if path.is_symlink() or re.search(r"(?m)^/?\*?\.env\*?\s*$", text):
+        return False
+    with path.open("a", encoding="utf-8") as file:
+        file.write(("\n" if text and not text.endswith("\n") else "") + "/.env\n")
+    return True
+
+
 def refresh_schemas(config: Path) -> None:
     """Keep the schemas that a config points editors at. Git ignores them, so a new clone has none."""
     with suppress(OSError), config.open(errors="replace") as file:  # a checkout may be read-only

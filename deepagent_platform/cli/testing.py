@@ -24,6 +24,9 @@ from deepagent_platform.errors import UsageError
 @click.option(
     "--against", metavar="REF", help="Compare with the config at this git ref. Pays for what is not recorded."
 )
+@click.option(
+    "--replay", is_flag=True, help="With --against, use only recordings: no key is needed, and nothing is paid."
+)
 @click.option("--model", "-m", "models", multiple=True, help="Use this model; repeat it to compare several.")
 @click.option("--from", "from_run", metavar="RUN[:TASK]", help="Write a case from a stored run, or one of its tasks.")
 @click.option("--watch", is_flag=True, help="On each save, run the cases that it touches.")
@@ -38,6 +41,7 @@ def test(
     live: bool,
     repeat: int,
     against: str | None,
+    replay: bool,
     models: tuple[str, ...],
     from_run: str | None,
     form: str,
@@ -50,12 +54,14 @@ def test(
         raise UsageError("--repeat goes with --live, and not with --record: a recording always answers the same")
     if against is not None and (len(models) > 1 or not against):
         raise UsageError("--against takes a branch or commit, and at most one --model")
+    if replay and (record or live):
+        raise UsageError("--replay does not go with --record or --live")
     if output and not output.parent.is_dir():
         raise UsageError(f"--output: no folder {output.parent}")
     from deepagent_platform.cli.evaluating import TestCommand
     from deepagent_platform.evals.testing import Settings
 
-    settings = Settings(record, live, repeat, against, list(dict.fromkeys(models)), flags.allow)
+    settings = Settings(record, live, repeat, against, list(dict.fromkeys(models)), flags.allow, replay)
     return TestCommand(flags, settings, paths, words, form, output).run()
 
 

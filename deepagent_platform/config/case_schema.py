@@ -63,6 +63,17 @@ class Expectation(Section):
         return self
 
 
+class Edit(Section):
+    """A change to one of a case's files."""
+
+    file: str
+    """Its path in the workspace."""
+    old: str
+    """Text that it holds exactly once."""
+    new: str
+    """What takes its place."""
+
+
 class Case(Section):
     """One input, and what is expected of it."""
 
@@ -80,6 +91,8 @@ class Case(Section):
     """A folder, from the case file, of which the case gets a copy. `files` are laid over it."""
     before: dict[str, str] | None = None
     """Makes the workspace a git repository whose branch `main` has these files, for a review with `base: main`."""
+    edits: tuple[Edit, ...] = ()
+    """Changes to the files, as to plant a fault in real code. The branch `main` then has the files without them."""
     expect: tuple[Expectation, ...] = ()
     """At least one."""
     dataset: str | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from deepagent_platform.errors import DeepAgentError
+from deepagent_platform.errors import DeepAgentError, UsageError
 
 Severity = Literal["error", "warning"]
 OPTIONS = "(options)"
@@ -47,6 +47,8 @@ class ConfigError(DeepAgentError):
 
     def __init__(self, faults: Iterable[Fault]) -> None:
         self.faults = sorted(set(faults))
+        if self.faults and all(fault.file == OPTIONS for fault in self.faults):
+            self.exit_code = UsageError.exit_code
         super().__init__("\n".join(map(str, self.faults)))
 
 

@@ -239,6 +239,9 @@ class _Load:
                 self.report(place("models", name, "model"), providers.problem_with(model.model, ()))
             if model.base_url and not model.base_url.startswith(("http://", "https://", "${")):
                 self.report(place("models", name, "base_url"), "base_url should start with http:// or https://")
+            if model.base_url == "":
+                message = "base_url is empty, so requests go to the provider itself"
+                self.faults.append(place("models", name, "base_url").fault(message, "warning"))
             if model.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", model.api_key_env):
                 where = place("models", name, "api_key_env")
                 self.report(Place(where.path, "", where.line, where.column), "give the variable's name, not its value")

@@ -28,7 +28,7 @@ RECORDINGS = "recordings"
 MAX_ROWS = 20_000
 # The folder may also hold workspaces, and the files of other tools.
 _IS_A_CASE_FILE = re.compile(r"""^\{?["']?(cases?|subagent|workflow)["']?\s*:""", re.MULTILINE)
-_TEMPLATED = ("input", "context", "files", "before", "expect")
+_TEMPLATED = ("input", "context", "files", "before", "edits", "expect")
 
 
 @dataclass(eq=False)
@@ -197,13 +197,15 @@ class _Reader:
                 for name in bound.get("reviewers", ()) if workflow.name == "review" else ():
                     if name not in self._registry.subagents:
                         raise ValueError(f'unknown subagent "{name}"{suggest(str(name), self._registry.subagents)}')
-        for key, files in (("files", spec.files), ("before", spec.before or {})):
-            for path in files:
-                parts = posixpath.normpath(path).split("/")
-                if parts[0] in ("", ".", "..") or ".git" in map(str.lower, parts) or "\0" in path:
-                    self._report(
-                        (*at, key, path), f'"{path}" should be a path inside the workspace, such as src/app.py'
-                    )
+        paths: dict[KeyPath, str] = {
+            **{("files", path): path for path in spec.files},
+            **{("before", path): path for path in spec.before or ()},
+            **{("edits", index, "file"): edit.file for index, edit in enumerate(spec.edits)},
+        }
+        for keys, path in paths.items():
+            parts = posixpath.normpath(path).split("/")
+            if parts[0] in ("", ".", "..") or ".git" in map(str.lower, parts) or "\0" in path:
+                self._report((*at, *keys), f'"{path}" should be a path inside the workspace, such as src/app.py')
         for index, expectation in enumerate(spec.expect):
             self._check_expectation(expectation, (*at, "expect", index))
             known = [*map(posixpath.normpath, (*spec.files, *(spec.before or ())))]

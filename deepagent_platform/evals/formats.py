@@ -48,7 +48,7 @@ def _details(case: CaseSummary, command: str) -> list[str]:
             lines += _marked(problem.came)
         if failure.is_our_upgrade:
             lines.append(f"  {OUR_UPGRADE}")
-        if failure.run:
+        if failure.run and command:
             lines.append(f"  open with: {command.format(run=failure.run)}")
     if len(failures) > len(shown):
         lines.append(f"  and {len(failures) - len(shown):,} more; --format json has all")
@@ -87,17 +87,30 @@ def _side_by_side(variants: list[VariantSummary]) -> str:
         ]
     ]
     for variant in variants:
-        scores = [_percent(getattr(variant.findings, key, None)) for key in ("precision", "recall") if has_findings]
+        rates = [
+            variant.pass_rate,
+            *(getattr(variant.findings, key, None) for key in ("precision", "recall") if has_findings),
+        ]
+        # A rate of only some of the cases would not compare with the others.
+        is_whole = all(case.status in ("passed", "failed") for case in variant.cases)
+        scores = [_percent(rate if is_whole else None) for rate in rates]
         seconds = "replayed" if variant.seconds is None else f"{variant.seconds:.2f} s"
         passed = f"{variant.passed:,} of {len(variant.cases):,}"
-        rows.append([variant.name, passed, _percent(variant.pass_rate), *scores, money(variant.cost), seconds])
+        rows.append([variant.name, passed, *scores, money(variant.cost), seconds])
     return table(rows)
 
 
 def _compared(comparison: Comparison) -> list[str]:
-    groups = {"won": comparison.won, "lost": comparison.lost, f"not at {comparison.ref}": comparison.new}
+    groups = {
+        "won": comparison.won,
+        "lost": comparison.lost,
+        f"not at {comparison.ref}": comparison.new,
+        "no result on one side": comparison.not_compared,
+    }
     lines = [f"{word}: {one_line(title, 300)}" for word, titles in groups.items() for title in titles]
     verdict = "a regression" if comparison.is_regression else "no regression"
+    if comparison.won and not comparison.is_regression:
+        verdict = f"{count(len(comparison.won), 'case')} won, and no regression"
     if comparison.lost:
         verdict += f", since {count(len(comparison.lost), 'case')} went from passing to failing"
     if comparison.not_compared and not comparison.is_regression:
@@ -121,6 +134,8 @@ def _conclusion(summary: Summary) -> list[str]:
     unrecorded = [failure for failure in failures if failure.status == "not_recorded"]
     if unrecorded and all(failure.is_our_upgrade for failure in unrecorded):
         lines.append(OUR_UPGRADE)
+    elif summary.comparison and summary.comparison.not_compared:
+        lines.append(f"--against {summary.comparison.ref} --record records both sides; commit what it writes")
     elif unrecorded:
         lines.append("--record calls the model for what is not recorded, and for nothing else")
     if summary.stop:
@@ -133,23 +148,36 @@ def _reported(summary: Summary) -> list[VariantSummary]:
     return summary.variants[-1:] if summary.comparison else summary.variants
 
 
+def _failed_before(case: CaseSummary, summary: Summary) -> bool:
+    return bool(summary.comparison and case.title in summary.comparison.still_failing)
+
+
 def _text(summary: Summary, command: str) -> str:
     lines = []
+    explained: set[tuple[str, ...]] = set()
     for variant in (variants := _reported(summary)):
         if len(variants) > 1:
             lines.append(f"== {variant.name}")
         is_short = len(variant.cases) <= 30
         for case in variant.cases:
             if is_short or case.status != "passed" or case.total > 1:
-                lines += [_heading(case), *_details(case, command)]
+                details = _details(case, command)
+                if (
+                    case.status == "not_recorded"
+                    and len(cause := tuple(line for line in details if line.startswith("  |"))) > 1
+                ):
+                    details = ["  for the same change as above"] if cause in explained else details
+                    explained.add(cause)
+                lines += [_heading(case), *details]
     return "\n".join([*lines, "", *_conclusion(summary)]).strip()
 
 
-def _github(summary: Summary, command: str) -> str:
+def _github(summary: Summary, _: str) -> str:
+    """It names no stored run, since those go with the runner."""
     failed = [
         annotation(
-            "error",
-            "\n".join([_heading(case), *_details(case, command)]),
+            "warning" if _failed_before(case, summary) else "error",
+            "\n".join([_heading(case), *_details(case, "")]),
             file=case.file,
             line=case.line,
             title=case.name,
@@ -161,17 +189,27 @@ def _github(summary: Summary, command: str) -> str:
     return "\n".join([annotation("error" if summary.exit_code else "notice", "\n".join(_conclusion(summary))), *failed])
 
 
+def _junit_kind(case: CaseSummary, summary: Summary) -> str | None:
+    """A failure that does not fail the test is `skipped`: one that the ref has too, or a losing model's."""
+    if case.status == "failed" and (
+        _failed_before(case, summary) or (len(summary.variants) > 1 and not summary.exit_code)
+    ):
+        return "skipped"
+    return {"passed": None, "error": "error"}.get(case.status, "failure")
+
+
 def _junit(summary: Summary, command: str) -> str:
     def legal(text: str) -> str:
         return printable(text).replace("\ufffe", "").replace("\uffff", "")
 
     root = ElementTree.Element("testsuites")
     for variant in _reported(summary):
-        statuses = Counter(case.status for case in variant.cases)
+        kinds = Counter(_junit_kind(case, summary) for case in variant.cases)
         counts = {
             "tests": len(variant.cases),
-            "failures": statuses["failed"] + statuses["not_recorded"],
-            "errors": statuses["error"],
+            "failures": kinds["failure"],
+            "errors": kinds["error"],
+            "skipped": kinds["skipped"],
         }
         suite = ElementTree.SubElement(
             root, "testsuite", {key: str(n) for key, n in counts.items()}, name=legal(variant.name)
@@ -181,8 +219,7 @@ def _junit(summary: Summary, command: str) -> str:
             element = ElementTree.SubElement(
                 suite, "testcase", name=legal(case.name), classname=legal(case.file), time=seconds
             )
-            if case.status != "passed":
-                kind = "error" if case.status == "error" else "failure"
+            if kind := _junit_kind(case, summary):
                 problem = ElementTree.SubElement(element, kind, message=legal(_heading(case)))
                 problem.text = legal("\n".join(_details(case, command)))
     ElementTree.indent(root)

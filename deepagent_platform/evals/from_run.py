@@ -125,6 +125,8 @@ def _workspace_of(events: list[ev.Event], state: RunState, workspace: Workspace,
                 or path in state.files.on_disk
             ):
                 changed.append(path)
+    if changed and state.turn_workflow and state.turn_workflow.start.workflow == "review":
+        raise UsageError(f"a case needs the code as it was reviewed, and these have changed since: {some(changed, 10)}")
     if changed:
         notes.append(
             f"these files have changed since that run, and the case has them as they are now: {some(changed, 10)}"

@@ -78,6 +78,11 @@ class Take:
     has_paid: bool = False
     runs: int = 0
 
+    @property
+    def is_unrecorded(self) -> bool:
+        recorded = {step.key for step in self.own.steps} if self.own else set()
+        return not recorded.issuperset(step.key for step in self.steps.values())
+
     def finished(self) -> Recording:
         steps = [step for _, step in sorted(self.steps.items())]
         return msgspec.structs.replace(

@@ -12,10 +12,12 @@ from typing import Any, BinaryIO, TypeVar
 from deepagent_platform.config.case_schema import Case
 from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import ToolError, UsageError
+from deepagent_platform.evals.cases import FOLDER, RECORDINGS
 from deepagent_platform.events import Event, RunStarted
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.store.writer import StoreWriter
-from deepagent_platform.util.text import digest
+from deepagent_platform.util.text import count, digest
+from deepagent_platform.workspace import edits
 from deepagent_platform.workspace.git import git
 from deepagent_platform.workspace.view import Workspace
 
@@ -27,18 +29,20 @@ E = TypeVar("E", bound=Event)
 
 
 class Fixture:
-    """A case's `workspace` folder, without what git ignores and agents may not read."""
+    """A case's `workspace` folder, without recordings, and what git ignores or agents may not read."""
 
     def __init__(self, folder: Path | None, registry: Registry) -> None:
         self._folder = folder
-        self._paths = Workspace(folder, lambda: registry).listing("").files if folder else []
+        listed = Workspace(folder, lambda: registry).listing("").files if folder else []
+        recordings = f"{registry.root.resolve()}/{FOLDER}/{RECORDINGS}/"
+        self._paths = [path for path in listed if not f"{folder}/{path}".startswith(recordings)]
         sizes = [os.path.getsize(f"{folder}/{path}") for path in self._paths]
         if len(sizes) > MAX_FILES or sum(sizes) > MAX_BYTES:
             raise UsageError(f"the workspace {folder} is past the limit of {MAX_FILES:,} files or {MAX_BYTES:,} bytes")
         self._version = digest({path: digest(Path(f"{folder}/{path}").read_bytes()) for path in self._paths})
 
     def version(self, spec: Case) -> str:
-        return digest([self._version, spec.files, spec.before])
+        return digest([self._version, spec.files, spec.before, *(edit.model_dump() for edit in spec.edits)])
 
     @contextmanager
     def laid_out(self, spec: Case) -> Iterator[str]:
@@ -52,16 +56,23 @@ class Fixture:
 
     def _fill(self, root: str, spec: Case) -> None:
         self._copy(root)
-        if spec.before is not None:
-            _write(root, spec.before)
+        is_a_change = spec.before is not None or spec.edits
+        if is_a_change:
+            _write(root, spec.files if spec.before is None else spec.before)
             git(root, "init", "--quiet", "--template=", "--initial-branch=main")
             git(root, "add", "--all", "--force")
             git(root, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--message=Before", options=_COMMIT)
+        if spec.before is not None:
             for path in spec.before:
                 os.unlink(f"{root}/{path}")
             self._copy(root)
         _write(root, spec.files)
-        if spec.before is not None:
+        for edit in spec.edits:
+            text = Path(root, edit.file).read_bytes().decode(errors="replace")
+            if (times := text.replace("\r\n", "\n").count(edit.old)) != 1:
+                raise ToolError(f'{edit.file} has the "old" text of an edit {count(times, "time")}, not once')
+            _write(root, {edit.file: edits.replace(text, edit.old, edit.new, everywhere=False)[0]})
+        if is_a_change:
             git(root, "add", "--all")  # so that git sees which files have moved
 
     def _copy(self, root: str) -> None:

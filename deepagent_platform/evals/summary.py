@@ -15,6 +15,7 @@ from deepagent_platform.evals.trial import Result, Status
 
 SHOWN_FAILURES = 3
 _CONFUSIONS = 5
+_NO_VERDICT = {"error", "not_recorded"}
 
 
 class Failure(msgspec.Struct):
@@ -49,6 +50,10 @@ class CaseSummary(msgspec.Struct):
     seconds: float | None
     failures: list[Failure]
 
+    @property
+    def title(self) -> str:
+        return f"{self.file}:{self.line}: {self.name}"
+
 
 class FindingScores(msgspec.Struct):
     precision: float | None
@@ -77,6 +82,7 @@ class Comparison(msgspec.Struct):
     ref: str
     won: list[str]
     lost: list[str]
+    still_failing: list[str]
     new: list[str]
     """Cases whose subagent or workflow the ref does not have."""
     not_compared: list[str]
@@ -214,8 +220,9 @@ def _comparison(ref: str, results: Results, repeat: int) -> Comparison:
         ref=ref,
         won=changes["failed", "passed"],
         lost=lost,
+        still_failing=changes["failed", "failed"],
         new=[case.title for case in now if case not in old],
-        not_compared=[title for statuses, titles in changes.items() if "error" in statuses for title in titles],
+        not_compared=[title for statuses, titles in changes.items() if _NO_VERDICT & {*statuses} for title in titles],
         better=better,
         worse=worse,
         p=p,
@@ -233,8 +240,10 @@ def summarize(results: Results, settings: Settings) -> Summary:
     statuses = {case.status for variant in variants for case in variant.cases}
     if comparison:
         new = [case for case in results.by_variant[WORKING] if case.title in comparison.new]
-        fails = comparison.is_regression or any(
-            status_of(case, results.by_variant[WORKING][case], repeat) != "passed" for case in new
+        fails = (
+            comparison.is_regression
+            or bool(comparison.not_compared)
+            or any(status_of(case, results.by_variant[WORKING][case], repeat) != "passed" for case in new)
         )
     else:
         fails = not passing or "not_recorded" in statuses

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -40,10 +41,11 @@ class Settings:
     against: str | None = None
     models: Sequence[str] = ()
     allow: Sequence[str] = ()
+    replay: bool = False
 
     @property
     def pays(self) -> bool:
-        return self.record or self.live or self.against is not None
+        return self.record or self.live or (self.against is not None and not self.replay)
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Results:
     paid: Amount = field(default_factory=Amount)
     written: int = 0
     removed: int = 0
+    lacks_recordings: bool = False
+    """A comparison used answers that the working copy's recordings do not have."""
     stop: str = ""
     """Why no more was paid for, if that was cut short."""
 
@@ -75,8 +79,12 @@ def _checked_out(config: Path, ref: str) -> Iterator[Path]:
         raise UsageError(f"--against needs the config to be in a git repository, and {home} is in none")
     with tempfile.TemporaryDirectory(prefix="deepagent-against-") as folder:
         try:
-            if not (commit := git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")):
-                raise UsageError(f'--against: no branch or commit "{ref}"; in CI, fetch it first')
+            # A CI job's clone has its branches only under origin/.
+            names = (f"{prefix}{ref}^{{commit}}" for prefix in ("", "origin/"))
+            commits = (git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", name) for name in names)
+            if not (commit := next(filter(None, commits), None)):
+                branch = shlex.quote("{0}:refs/remotes/origin/{0}".format(ref.removeprefix("origin/")))
+                raise UsageError(f'--against: no branch or commit "{ref}"; in CI, run first: git fetch origin {branch}')
             git(
                 top,
                 "read-tree",
@@ -116,7 +124,7 @@ class Test:
             if settings.against:
                 old = stack.enter_context(_checked_out(self._registry.path, settings.against))
                 variants = [self._old_variant(old, judging), dataclasses.replace(judging, name=WORKING)]
-                folders.append(old.parent / FOLDER / RECORDINGS)
+                folders.append(old_recordings := old.parent / FOLDER / RECORDINGS)
             for variant in variants:
                 variant.runtime.task_slots = judging.runtime.task_slots
                 await stack.enter_async_context(variant.runtime.borrowed())
@@ -130,7 +138,13 @@ class Test:
                 needs_prices=self._overrides.needs_prices,
             )
             try:
-                await self._run_all(results, variants, judging, source)
+                trials = await self._run_all(results, variants, judging, source)
+                if settings.against and settings.record:
+                    self._save_for_comparing(trials, results, source.library, old_recordings)
+                elif settings.against and not settings.live:
+                    results.lacks_recordings = any(
+                        trial.take.is_unrecorded for trial, _ in trials if trial.variant is variants[-1]
+                    )
             finally:
                 results.paid, results.stop = self._budget.spent, str(self._budget.stop.reason or "")
 
@@ -155,9 +169,29 @@ class Test:
             self._fixtures[case.folder] = Fixture(case.folder, self._registry)
         return self._fixtures[case.folder]
 
-    async def _run_all(self, results: Results, variants: list[Variant], judging: Variant, source: Source) -> None:
+    def _save_for_comparing(
+        self, trials: list[tuple[Trial, Result]], results: Results, library: recordings.Library, at_the_ref: Path
+    ) -> None:
+        """Keep the ref's answers that neither side's recordings hold, as for a new case, so that CI can replay them."""
+        old = [(trial, result) for trial, result in trials if trial.variant.name == self._settings.against]
+        held = {step.key for trial, _ in trials if trial.variant.name == WORKING for step in trial.take.steps.values()}
+        for path, recording in library.everything().items():
+            held.update(step.key for step in recording.steps if path.is_relative_to(at_the_ref))
+        for trial, result in old:
+            path = recordings.recording_path(trial.case.recordings, trial.sample.slug, f"{trial.variant.suffix}~before")
+            if not held.issuperset(step.key for step in trial.take.steps.values()):
+                results.written += _save(trial, result, library, path)
+            elif path.exists():
+                path.unlink()
+                results.removed += 1
+
+    async def _run_all(
+        self, results: Results, variants: list[Variant], judging: Variant, source: Source
+    ) -> list[tuple[Trial, Result]]:
+        """Of a comparison, it gives the trials that came to a verdict."""
         settings = self._settings
         plan = []
+        compared: list[tuple[Trial, Result]] = []
         for variant in variants:
             results.by_variant[variant.name] = {
                 case: [] for case in results.cases if _has_target(variant.registry, case)
@@ -181,8 +215,10 @@ class Test:
                     if not case.subagent:
                         await stack.enter_async_context(scripts)
                     result = await trial.run()
-                if settings.record and variant.name != settings.against and result.status in ("passed", "failed"):
-                    results.written += _save(trial, result, source.library)
+                if result.status in ("passed", "failed"):
+                    compared.extend([(trial, result)] if settings.against else [])
+                    if settings.record and variant.name != settings.against:
+                        results.written += _save(trial, result, source.library, trial.path)
                 results.by_variant[variant.name][case].append(result)
                 results.finished += 1
 
@@ -193,16 +229,17 @@ class Test:
             for each in lanes:
                 each.cancel()
             await asyncio.gather(*lanes, return_exceptions=True)
+        return compared
 
 
 def _has_target(registry: Registry, case: LoadedCase) -> bool:
     return case.subagent in (None, *registry.subagents) and case.workflow in (None, *registry.workflows)
 
 
-def _save(trial: Trial, result: Result, library: recordings.Library) -> bool:
+def _save(trial: Trial, result: Result, library: recordings.Library, path: Path) -> bool:
     recording = trial.take.finished()
     recording.inputs, recording.built_in = trial.inputs_version(result.agents), staleness.built_in_version()
-    return library.save(trial.path, recording)
+    return library.save(path, recording)
 
 
 def prune_recordings(cases: list[LoadedCase], root: Path | None) -> int:

@@ -10,7 +10,7 @@ from deepagent_platform import events as ev
 from deepagent_platform.report.turns import Turn, follow
 from deepagent_platform.store.database import RunInfo
 from deepagent_platform.store.state import RunState
-from deepagent_platform.util.text import as_text, count, money, one_line
+from deepagent_platform.util.text import as_text, count, digest, money, one_line
 
 _SHOWN_FAILURES = 20
 
@@ -54,11 +54,14 @@ class Spending(msgspec.Struct):
 
 
 class CommandRun(msgspec.Struct):
+    """A check, or a call of `execute`."""
+
     agent: str
+    title: str
     command: str
     """Empty for a script's, whose code has it."""
-    ok: bool | None
-    """None if it did not run."""
+    verdict: str
+    """`passed`, `failed` or `not run`. A trial, which may be meant to fail, has its exit code."""
     output: str
 
 
@@ -90,10 +93,25 @@ def _spend(account: TaskView | Spending, reply: ev.Replied) -> None:
 
 def _command(event: ev.ToolFinished, step: TranscriptEntry | None) -> CommandRun:
     if isinstance(event.output, dict):
-        return CommandRun(event.agent, "", bool(event.output.get("ok")), as_text(event.output.get("output", "")))
+        verdict = "passed" if event.output.get("ok") else "failed"
+        return CommandRun(event.agent, "a script's command", "", verdict, as_text(event.output.get("output", "")))
     codes = re.findall(r"(?m)^\[exit code (-?\d+)\]$", output := as_text(event.output))
-    ok = codes[-1:] == ["0"] if event.ok else None
-    return CommandRun(event.agent, as_text(step.args.get("command", "")) if step else "", ok, output)
+    verdict = "not run" if not event.ok else "passed" if codes[-1:] == ["0"] else "failed"
+    command = as_text(step.args.get("command", "")) if step else ""
+    return CommandRun(event.agent, one_line(command, 200) or "a script's command", command, verdict, output)
+
+
+def check_run(check: ev.CheckFinished, state: RunState) -> CommandRun:
+    if check.is_trial:
+        return CommandRun(check.agent, check.name, check.command, f"exit {check.exit_code}", check.output)
+    if task := state.tasks.get(check.agent):
+        when = f"on the changes of {task.label}"
+    elif check.files == digest({}):
+        when = "before any change"
+    else:
+        when = {ev.LEAD: "at the end", "apply": "at apply"}.get(check.agent, "on the changes")
+    title = f'the check "{check.name}" {when}, in {check.seconds:.1f} s'
+    return CommandRun(check.agent, title, check.command, "passed" if check.ok else "failed", check.output)
 
 
 def _noting_pauses(events: Iterable[ev.Event], pauses: list[tuple[float, float]]) -> Iterator[ev.Event]:
@@ -104,6 +122,20 @@ def _noting_pauses(events: Iterable[ev.Event], pauses: list[tuple[float, float]]
         starts_work = isinstance(event, ev.Said | ev.ScriptStarted | ev.RunStarted)
         latest, is_idle = max(latest, event.at), isinstance(event, ev.RunFinished) or (is_idle and not starts_work)
         yield event
+
+
+def _settle(run: RunInfo, state: RunState, tasks: dict[str, TaskView], turns: list[Turn]) -> None:
+    """Give the tasks, and a turn that was cut off, their last status."""
+    if run.status != "running":
+        state.abandon_tasks()
+        if turns and turns[-1].status == "running":
+            turns[-1].status = "interrupted"
+    for name, view in tasks.items():
+        record = state.tasks[name]
+        view.status = record.status
+        if record.result:
+            view.finished, view.result, view.error = record.result.at, record.result.value, record.result.error
+            view.files = record.result.files
 
 
 def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overview:
@@ -142,16 +174,11 @@ def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overv
                 if step := calls.pop((event.agent, event.call), None):
                     step.output, step.ok = event.output, event.ok
                 commands += [_command(event, step)] if event.name == "execute" else []
-    if run.status != "running":
-        state.abandon_tasks()
-        if turns and turns[-1].status == "running":
-            turns[-1].status = "interrupted"
-    for name, view in tasks.items():
-        record = state.tasks[name]
-        view.status, view.started = record.status, record.started
-        if record.result:
-            view.finished, view.result, view.error = record.result.at, record.result.value, record.result.error
-            view.files = record.result.files
+            case ev.CheckFinished():
+                commands.append(check_run(event, state))
+            case ev.TaskStarted():
+                tasks[event.task].started = tasks[event.task].started or event.at
+    _settle(run, state, tasks, turns)
     scripts = [
         {"id": name, "workflow": script.start.workflow, "code": script.start.code, "result": script.result}
         for name, script in state.scripts.items()
@@ -215,7 +242,9 @@ def counts_line(counts: Iterable[tuple[str, int]]) -> str:
     )
 
 
-def as_plain_text(view: Overview) -> str:
+def as_plain_text(view: Overview, answer: str | None = None) -> str:
+    """`answer` stands for the run's, where that has a form of its own for people."""
+
     def task_line(task: TaskView) -> str:
         return f"{task.id:<6} {task.status:<10} {task.subagent}: {task.label}"
 
@@ -239,10 +268,10 @@ def as_plain_text(view: Overview) -> str:
         "Cost": [
             f"{name}: {count(spent.tokens, 'token')}, {cost_of(spent)}" for name, spent in view.by_subagent.items()
         ],
-        "Checks": head([f"{check.agent}: {check.verdict} ({check.seconds:.1f} s)" for check in view.checks], 50),
+        "Checks and commands": head([f"{run.verdict}: {run.title}" for run in view.commands], 50),
         "Virtual files": view.files,
         "Not finished": view.reason.splitlines(),
-        "Answer": [] if view.answer is None else as_text(view.answer, 2).splitlines(),
+        "Answer": (answer or ("" if view.answer is None else as_text(view.answer, 2))).splitlines(),
     }
     lines = [f"{view.run.id} ({view.run.status}): {view.run.title}", summary(view.run.totals)]
     for title, body in sections.items():

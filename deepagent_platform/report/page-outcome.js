@@ -1,19 +1,5 @@
 // What came of the run: findings, files, commands, cost, the plan and the scripts.
-import {
-  block,
-  byId,
-  diffs,
-  duration,
-  lazyDetails,
-  link,
-  make,
-  money,
-  patch,
-  section,
-  steps,
-  text,
-  view,
-} from "./page-parts.js";
+import { block, byId, diffs, lazyDetails, link, make, money, patch, section, steps, text, view } from "./page-parts.js";
 
 /** The turns come as HTML, in which data and diffs are still plain text. */
 function dressTurns() {
@@ -25,19 +11,15 @@ function dressTurns() {
 }
 
 function commands() {
-  const tones = { true: "done", false: "failed" };
-  const verdicts = { true: "passed", false: "failed", null: "not run" };
+  const tones = { passed: "done", failed: "failed" };
   const by = (agent) => (view.tasks.some(({ id }) => id === agent) ? link(agent, `#task=${agent}`) : agent);
-  const entry = ({ agent, command, ok, output }, title) =>
-    lazyDetails(tones[ok], [make("span", "status", verdicts[ok]), ` ${title}`], () => [
+  return view.commands.map(({ agent, title, command, verdict, output }) =>
+    lazyDetails(tones[verdict] ?? "neutral", [make("span", "status", verdict), ` ${title}`], () => [
       make("p", "soft", "Called by ", by(agent)),
       command && block("Command", command),
       block("Output", output),
-    ]);
-  const checks = view.checks.map((check) => {
-    return entry({ ...check, ok: check.exit_code === 0 }, `check ${check.name}, in ${duration(check.seconds)}`);
-  });
-  return [...checks, ...view.commands.map((run) => entry(run, run.command.split("\n")[0] || "a script's command"))];
+    ]),
+  );
 }
 
 function spending() {
@@ -65,7 +47,7 @@ function scripts() {
 
 /** A long list starts closed, so that the tasks stay within reach. */
 function listing(title, count, items) {
-  return count && section(title, count > 12 ? lazyDetails("", `Show all ${count}`, items) : items());
+  return count && section(title, count > 50 ? lazyDetails("", `Show all ${count}`, items) : items());
 }
 
 function showOutcome() {
@@ -77,7 +59,7 @@ function showOutcome() {
   };
   const outcome = [
     listing("Changed files", diffs.length, () => diffs.map(file)),
-    listing("Checks and commands", view.checks.length + view.commands.length, commands),
+    listing("Checks and commands", view.commands.length, commands),
   ];
   byId("outcome").append(...outcome.filter(Boolean));
   const plan = todos.length && section("Plan", make("ul", "plain", todos));

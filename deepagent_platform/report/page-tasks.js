@@ -54,7 +54,12 @@ function showPhases() {
   });
   const ticks = [0, 0.5, 1].map((share) => make("span", "", share ? duration(total * share) : "0"));
   const axis = make("div", "line soft", make("span", "name"), make("span", "axis", ticks));
-  if (lines.length) byId("phases").append(section("Phases", axis, lines));
+  const paused = view.pauses.reduce((sum, [start, stop]) => sum + stop - start, 0);
+  const left = paused
+    ? ` The ${duration(paused)} in which the run was stopped, or waited for a prompt, are left out.`
+    : "";
+  const legend = make("p", "soft", `A thin line is time in the queue.${left}`);
+  if (lines.length) byId("phases").append(section("Phases", axis, lines, legend));
 }
 
 function ending(task) {
@@ -68,7 +73,7 @@ function elementOf(row) {
   const summary = [
     make("span", "status", task.status),
     make("span", "soft agent", task.subagent),
-    make("span", "label", task.label),
+    make("span", /^\S+\/\S+$/.test(task.label) ? "label path" : "label", make("bdi", "", task.label)),
     track(row),
     make("span", "number", task.finished && duration(row.time)),
     make("span", "number soft", money({ cost: task.cost })),

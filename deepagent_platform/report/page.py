@@ -44,7 +44,7 @@ def _formatted(text: str) -> Markup:
 
 def _finding_details(finding: Finding) -> tuple[str, str]:
     """Its explanation, and all the rest, as Markdown."""
-    explanation, *rest = markdown.details(finding, with_test=True)
+    explanation, *rest = markdown.details(finding)
     return explanation, "\n\n".join(rest)
 
 
@@ -56,7 +56,7 @@ def page(view: Overview, state: RunState) -> str:
     script = _MODULE_SYNTAX.sub("", "".join(_own(f"page-{part}.js") for part in ("parts", "outcome", "tasks")))
     environment = Environment(loader=FunctionLoader(_own), autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"formatted": _formatted, "to_json": to_json}
-    data = {"view": replace(view, turns=[], answer=None), "diffs": _diffs(state)}
+    data = {"view": replace(view, turns=[], answer=None, checks=[]), "diffs": _diffs(state)}
     return environment.get_template("page.html.j2").render(
         run=view.run,
         summary=summary(view.run.totals),

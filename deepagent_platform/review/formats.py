@@ -29,7 +29,7 @@ def _plan(review: Review) -> str:
     lines = [f"{one_line(file, 500)}: {', '.join(reviewers)}" for file, reviewers in plan.files.items()]
     total = f"{count(len(plan.files), 'file')}, {count(plan.tasks, 'task')}"
     total += f", about {count(plan.tokens, 'token')}, {money(plan.cost)}"
-    total += " (one model call a task; verification and further reading come on top)"
+    total += " (one model call a task; verification and further reading come on top, and --cache is not counted)"
     return "\n".join([*lines, *_left_out(review), total, *plan.exceeds])
 
 
@@ -53,10 +53,12 @@ def _terminal(review: Review, _: str) -> str:
             ("|", finding.explanation),
             (">", finding.evidence),
             ("*", "\n".join(wording.notes(finding))),
-            ("|", wording.transcript(finding.proof)),
+            ("|", wording.transcript(finding.proof) if finding.proof and finding.proof.proved else ""),
         ]
         body = [f"  {mark} {line}" for mark, text in marked for line in text.splitlines()]
         blocks.append("\n".join([f"{head} {finding.id}, {finding.status}", *body]))
+    if any(finding.proof and finding.proof.edits for finding in review.findings):
+        blocks.append('"deepagent show --html" has each test, and its output')
     return "\n\n".join(filter(None, [*blocks, "\n".join(_history(review) + _left_out(review)), review.tally()]))
 
 

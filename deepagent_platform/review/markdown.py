@@ -32,23 +32,20 @@ def title(finding: Finding) -> str:
     return f"{finding.severity}: {place} ({escaped(finding.by)}) {escaped(finding.id)}, {finding.status}"
 
 
-def details(
-    finding: Finding, *, with_evidence: bool = True, with_test: bool = False, with_fix: bool = True, folds: bool = False
-) -> list[str]:
-    def folded(heading: str, block: str) -> str:
-        return f"<details><summary>{heading}</summary>\n\n{block}\n\n</details>" if folds else block
+def details(finding: Finding, *, with_evidence: bool = True, with_fix: bool = True, folds: bool = False) -> list[str]:
+    def part(heading: str, block: str) -> str:
+        return f"<details><summary>{heading}</summary>\n\n{block}\n\n</details>" if folds else f"{heading}:\n\n{block}"
 
     blocks = [escaped(finding.explanation)]
     if with_evidence:
         blocks.append(fenced(finding.evidence))
     blocks += map(escaped, wording.notes(finding))
+    if finding.proof and finding.proof.edits:
+        blocks.append(part("The test", _patches(finding.proof.edits)))
     if transcript := wording.transcript(finding.proof):
-        blocks.append(folded("The test's output", fenced(transcript)))
-    if with_test and finding.proof and finding.proof.edits:
-        blocks += ["The test:", _patches(finding.proof.edits)]
+        blocks.append(part("The test's output", fenced(transcript)))
     if with_fix and finding.fix and finding.fix.kept and finding.fix.edits:
-        patches = _patches(finding.fix.edits)
-        blocks += [folded("The fix", patches)] if folds else ["The fix:", patches]
+        blocks.append(part("The fix", _patches(finding.fix.edits)))
     return blocks
 
 

@@ -142,10 +142,15 @@ class Review(msgspec.Struct):
     reviewers: dict[str, str] = {}
     """Their descriptions."""
     plan: Plan | None = None
+    fail_on: Severity | None = None
+    proved_only: bool = False
+    """Only proved findings can fail it."""
 
-    def fails(self, threshold: str | None) -> bool:
-        failing = SEVERITIES[SEVERITIES.index(threshold) :] if threshold else ()
-        return any(finding.severity in failing for finding in self.findings)
+    @property
+    def failing(self) -> list[Finding]:
+        severities = SEVERITIES[SEVERITIES.index(self.fail_on) :] if self.fail_on else ()
+        severe = [finding for finding in self.findings if finding.severity in severities]
+        return [finding for finding in severe if not self.proved_only or (finding.proof and finding.proof.proved)]
 
     @property
     def notable_drops(self) -> list[Dropped]:
@@ -168,19 +173,30 @@ class Review(msgspec.Struct):
             "skipped": self.skipped,
         }
         line += "".join(f"; {len(items):,} {word}" for word, items in others.items() if items)
+        kind = "proved finding" if self.proved_only else "finding"
+        if self.failing:
+            line += f". It fails, on {count(len(self.failing), kind)} at {self.fail_on} or above"
+        elif self.fail_on and self.complete:
+            line += f". It passes, with no {kind} at {self.fail_on} or above"
         return line if self.complete else f"INCOMPLETE REVIEW. {line}"
+
+
+def _with_gate(review: Review, state: RunState) -> Review:
+    presentation = state.start.options["presentation"]
+    review.fail_on, review.proved_only = presentation.get("fail_on"), presentation.get("proved_only", False)
+    return review
 
 
 def review_of(state: RunState) -> Review:
     assert state.finish
     if state.finish.answer is None:
-        return _cut_short(state)
+        return _with_gate(_cut_short(state), state)
     try:
         review = msgspec.convert(state.finish.answer, Review)
     except msgspec.ValidationError as error:
         raise DeepAgentError(f"workflows/review.js returned something that is no review: {error}") from None
     review.complete = state.finish.status == "done" and not review.not_reviewed
-    return review
+    return _with_gate(review, state)
 
 
 def review_by(state: RunState, script: Script) -> Review | None:
@@ -197,7 +213,7 @@ def review_by(state: RunState, script: Script) -> Review | None:
     except msgspec.DecodeError:  # a project's own workflow of that name can return anything
         return None
     review.complete = is_whole and not review.not_reviewed
-    return None if review.plan else review
+    return None if review.plan else _with_gate(review, state)
 
 
 def _outputs_of(call: str, state: RunState, scripts: Iterable[str]) -> list[Any]:

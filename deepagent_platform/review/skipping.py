@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from pathspec import GitIgnoreSpec
 
+from deepagent_platform.config import dismissed
 from deepagent_platform.workspace.git import GitError, git, repository_of
 from deepagent_platform.workspace.view import Workspace
 
@@ -44,6 +45,8 @@ class Skips:
     def by_path(self, path: str) -> str | None:
         if self._ignored.match_file(path):
             return "under review.ignore"
+        if os.path.basename(path) == dismissed.FILE:
+            return "the list of dismissed findings"
         marks = self._marks.get(path, {})
         if marked := next((reason for reason, is_set in marks.items() if is_set), None):
             return marked

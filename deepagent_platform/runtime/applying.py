@@ -18,7 +18,7 @@ class Applied:
     steps: list[apply.Step]
     checks: list[CheckFinished] = field(default_factory=list)
     is_withheld: bool = False
-    """Nothing was written, because a check failed or could not vouch for what would be written."""
+    """Nothing was written, because a check failed, or a file was refused that the others go with."""
 
 
 def require_checks(names: Sequence[str], registry: Registry) -> None:
@@ -41,6 +41,8 @@ class Applier:
         if not self.state.files.on_disk:
             raise UsageError(f"run {self.state.start.run} has nothing on the disk to undo")
         steps = apply.plan_undo(self.state.files, self.patterns, self.disk)
+        if any(step.refusal for step in steps):
+            return Applied(steps, is_withheld=True)
         if not self.dry_run:
             apply.undo(steps, self.state.files, self.disk, self.record)
         return Applied(steps)
@@ -48,22 +50,25 @@ class Applier:
     def own_checks(self) -> list[str]:
         """Those that the run was started with, and for a part of its files also those that it saw the whole pass."""
         names = list(self.state.start.options.get("checks", ()))
-        if self.patterns:
-            whole = fingerprint({path: change.after for path, change in self.state.virtual_files.items()})
-            passed = {
-                done.name for own in self.state.checks.values() for done in own if done.ok and done.files == whole
-            }
-            names += [name for name in self.disk.guard.registry.config.checks if name in passed and name not in names]
-        return names
+        return names + [name for name in self._passed_as_a_whole() if self.patterns and name not in names]
 
-    def write(self, checks: Sequence[str]) -> Applied:
+    def _passed_as_a_whole(self) -> list[str]:
+        whole = fingerprint({path: change.after for path, change in self.state.virtual_files.items()})
+        passed = {done.name for own in self.state.checks.values() for done in own if done.ok and done.files == whole}
+        return [name for name in self.disk.guard.registry.config.checks if name in passed]
+
+    def write(self, checks: Sequence[str], *, may_split: bool) -> Applied:
+        """Without `may_split`, files that passed a check together are written together or not at all."""
         require_checks(checks, self.disk.guard.registry)
         changes = apply.only(self.state.virtual_files, self.patterns)
         applied = Applied(apply.plan(changes, self.disk))
         if checks and not any(step.refusal for step in applied.steps):
             asyncio.run(self._check(checks, applied))
             applied.steps = apply.plan(changes, self.disk)  # the disk may have changed meanwhile
-        if checks and (not all(check.ok for check in applied.checks) or any(step.refusal for step in applied.steps)):
+        goes_whole = checks or (self._passed_as_a_whole() and not may_split)
+        if not all(check.ok for check in applied.checks) or (
+            goes_whole and any(step.refusal for step in applied.steps)
+        ):
             applied.is_withheld = True
         elif not self.dry_run:
             apply.write(applied.steps, self.disk, self.record)

@@ -126,7 +126,7 @@ class Session:
         """As `begin`, for the prompt or workflow that the run was last given."""
         state = self.state
         if not (state.lead.entries or state.scripts):
-            raise UsageError(f"run {self.id} ended before it was given anything to do; start it again")
+            raise UsageError(f"there is nothing to resume: run {self.id} was given nothing to do")
         changed, workflow = await self._changed_files(), state.turn_workflow
         redoes_changes = bool(changed and workflow and is_review(state, workflow.id))
         if redoes_changes:
@@ -198,7 +198,8 @@ class Session:
                 raise UsageError(error.plain)
             if error:
                 lines = [f"the workflow failed: {error.message}", shortfall(self.state, script.result)]
-                raise DeepAgentError("\n".join(filter(None, lines)))
+                advice = "fix the cause first; an edited workflow reuses the results so far"
+                raise DeepAgentError("\n".join(filter(None, [*lines, advice])))
 
         await turn.attempt(work)
         if not turn.outcome:

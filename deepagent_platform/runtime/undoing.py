@@ -37,5 +37,8 @@ class Undoing:
         if not self._state.files.on_disk:
             raise UsageError("there is no change to take back")
         disk = self._session.run.workspace
-        steps = Applier(self._state, disk, emit, (), dry_run=False).undo().steps
-        return f"{tally(steps, disk.root, 'restored')}; the changes are waiting again, for /apply"
+        undone = Applier(self._state, disk, emit, (), dry_run=False).undo()
+        if undone.is_withheld:
+            refusals = [f"{step.path}: {step.refusal}" for step in undone.steps if step.refusal]
+            raise UsageError(f"nothing was restored, since the files go together: {some(refusals, 10)}")
+        return f"{tally(undone.steps, disk.root, 'restored')}; the changes are waiting again, for /apply"

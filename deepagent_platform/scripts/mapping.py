@@ -73,13 +73,15 @@ class Mapping:
         from deepagent_platform.tools.mapped import packs_of
 
         mapped, known = await self._open(args)
-        found: dict[str, Any] = {"total": 0, "reused": 0, "asked": 0, "bytes": 0, "tooLarge": []}
+        found: dict[str, Any] = {"total": 0, "left": 0, "reused": 0, "asked": 0, "bytes": 0, "tooLarge": []}
 
         def to_ask() -> Iterator["Row"]:
             seen = set()
             for row in mapped.rows():
                 found["total"] += 1
-                if row.key in known:
+                if not row.text:
+                    found["left"] += 1
+                elif row.key in known:
                     found["reused"] += 1
                 elif row.key not in seen:
                     seen.add(row.key)
@@ -111,7 +113,7 @@ class Mapping:
         return {"version": args["version"], "rows": to_json(args["rows"]), "reads": reads}
 
     async def _mapped(self, args: Args, caller: Caller) -> list[dict[str, Any]]:
-        mapped, (values, errors) = await self.filled(args, caller.agent)
+        mapped, (values, errors, _) = await self.filled(args, caller.agent)
         return [
             {"row": place}
             | ({"error": errors[place]} if place in errors else dict(zip(mapped.job.columns, own, strict=True)))

@@ -121,3 +121,17 @@ def extend(text: str, name: str, added: Mapping[int, list[Any]], *, cuts_off: bo
         cells = [""] * (width - size) + [cell(value, separator) for value in added[line]]
         lines[last - 1] = separator.join([own, *cells]) + lines[last - 1][len(own) :]
     return "".join(lines[: rows[-1][2]] if cuts_off else lines)
+
+
+def fill(text: str, name: str, cells: Mapping[int, Mapping[int, Any]]) -> str:
+    """The same text, with these values at these places of the rows that start on these lines. No line is added."""
+    separator, lines = separator_of(text, name), _LINE.findall(text)
+    for row in _rows(text, separator, name):
+        if given := cells.get(row.line):
+            written = [_quoted(own, separator) for own in row.cells] + [""] * (max(given) + 1 - len(row.cells))
+            for index, value in given.items():
+                written[index] = cell(" ".join(value.splitlines()) if isinstance(value, str) else value, separator)
+            last = lines[row.last_line - 1]
+            lines[row.line - 1 : row.last_line] = [""] * (row.last_line - row.line + 1)
+            lines[row.line - 1] = separator.join(written) + last[len(last.rstrip("\r\n")) :]
+    return "".join(lines)

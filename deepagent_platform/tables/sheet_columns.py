@@ -1,7 +1,7 @@
 """Adds columns to a sheet's XML. Saving through openpyxl would lose charts, images and the values of formulas."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
@@ -9,20 +9,22 @@ from defusedxml import ElementTree
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.utils import get_column_letter
 
-from deepagent_platform.tables.sheet_xml import PLACE, ROW, SheetXml, area_of, cells_in
+from deepagent_platform.tables.sheet_xml import FORMULA, PLACE, RANGE, ROW, SheetXml, area_of, cells_in
 from deepagent_platform.util.text import as_text
 
 _LONGEST_CELL = 32_767
 _DIMENSION = re.compile(r'(<(?:\w+:)?dimension ref=")[^"]*?(\d*)(?=")')
-_RANGE = re.compile(r'(<(?:\w+:)?(?:table|autoFilter|sortState)\b[^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)')
+_STYLE = re.compile(r' s="\d+"')
+Parts = dict[str, Iterable[str]]
+"""The new text of some parts of a workbook, by their paths."""
 
 
 def legal(text: str) -> str:
     return ILLEGAL_CHARACTERS_RE.sub("\ufffd", text).replace("\ufffe", "").replace("\uffff", "")[:_LONGEST_CELL]
 
 
-def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> dict[str, Iterable[str]]:
-    """The first of the `added` rows is the header. A table or filter on it grows, so that a sort keeps rows whole."""
+def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> Parts:
+    """The first of the `added` rows is the header. A table or filter on it grows, as does the print area."""
     rows = (row[3] or "" for row in ROW.finditer(sheet.text))
     width = max((column for row in rows for column, cell in cells_in(row) if cell[3]), default=0)
     header = min(added)
@@ -35,16 +37,18 @@ def changed_parts(sheet: SheetXml, added: Mapping[int, list[Any]]) -> dict[str, 
         return f"{match[1]}{match[2].partition(':')[0]}:{get_column_letter(width + len(names))}{area.bottom}"
 
     def outside_rows(xml: str) -> str:
-        return _RANGE.sub(widened, _DIMENSION.sub(dimension, xml))
+        return RANGE.sub(widened, _DIMENSION.sub(dimension, xml))
 
     def dimension(match: re.Match[str]) -> str:
         return f"{match[1]}A1:{get_column_letter(width + len(names))}{max(int(match[2] or 0), max(added))}"
 
-    parts: dict[str, Iterable[str]] = {sheet.path: _with_cells(sheet.text, added, width, outside_rows)}
+    parts: Parts = {sheet.path: _with_cells(sheet.text, added, width, outside_rows)}
     for path, table in sheet.tables.items():
         area = area_of(ElementTree.fromstring(table).attrib["ref"])
         if (area.top, area.right) == (header, width) and (longer := _with_table_columns(table, names)):
-            parts[path] = [_RANGE.sub(widened, longer)]
+            parts[path] = [RANGE.sub(widened, longer)]
+    print_area = rf'(_xlnm\.Print_Area"[^>]*localSheetId="{sheet.index}"[^>]*>[^<]*:\$){get_column_letter(width)}\b'
+    parts[sheet.book_path] = [re.sub(print_area, rf"\g<1>{get_column_letter(width + len(names))}", sheet.book)]
     return parts
 
 
@@ -67,33 +71,57 @@ def _with_table_columns(xml: str, names: list[str]) -> str | None:
     return re.sub(r"</((?:\w+:)?)tableColumns>", ending, xml)
 
 
+def _with_rows(
+    xml: str,
+    lines: Container[int],
+    cells_of: Callable[[int, re.Match[str]], Iterable[str]],
+    outside_rows: Callable[[str], str],
+) -> Iterator[str]:
+    """In pieces, so that a large sheet is not held twice."""
+    line = position = 0
+    for row in ROW.finditer(xml):
+        prefix, attributes, text = row[1], row[2], row[0]
+        place = PLACE.search(attributes)
+        line = int(place[2]) if place else line + 1
+        if line in lines:
+            cells = "".join(cells_of(line, row))
+            text = f"<{prefix}row{re.sub(r' spans=.[^ ]*', '', attributes)}>{cells}</{prefix}row>"
+        yield outside_rows(xml[position : row.start()]) + text
+        position = row.end()
+    yield outside_rows(xml[position:])
+
+
 def _with_cells(
     xml: str, added: Mapping[int, list[Any]], width: int, outside_rows: Callable[[str], str]
 ) -> Iterator[str]:
-    """In pieces, so that a large sheet is not held twice."""
-    header, line, position = min(added), 0, 0
+    header = min(added)
 
-    def extended(row: re.Match[str]) -> str:
-        nonlocal line
-        prefix, attributes = row[1], row[2]
-        place = PLACE.search(attributes)
-        line = int(place[2]) if place else line + 1
-        if line not in added:
-            return row[0]
+    def cells_of(line: int, row: re.Match[str]) -> Iterator[str]:
         # Past the table there may be cells that have only a style.
         own = [cell for column, cell in cells_in(row[3] or "") if column <= width]
-        style = re.search(r' s="\d+"', own[-1][2]) if line == header else None
-        new = (
-            _cell(prefix, f'r="{get_column_letter(width + n)}{line}"{style[0] if style else ""}', value)
-            for n, value in enumerate(added[line], 1)
-        )
-        cells = "".join([*(cell[0] for cell in own), *new])
-        return f"<{prefix}row{re.sub(r' spans=.[^ ]*', '', attributes)}>{cells}</{prefix}row>"
+        style = _STYLE.search(own[-1][2]) if line == header else None
+        yield from (cell[0] for cell in own)
+        for column, value in enumerate(added[line], width + 1):
+            yield _cell(row[1], f'r="{get_column_letter(column)}{line}"{style[0] if style else ""}', value)
 
-    for row in ROW.finditer(xml):
-        yield outside_rows(xml[position : row.start()]) + extended(row)
-        position = row.end()
-    yield outside_rows(xml[position:])
+    return _with_rows(xml, added, cells_of, outside_rows)
+
+
+def with_values(xml: str, cells: Mapping[int, Mapping[int, Any]]) -> Iterator[str]:
+    """`cells` has them by row, and by their place in it from 0. A cell keeps its style, and a formula stays."""
+
+    def cells_of(line: int, row: re.Match[str]) -> Iterator[str]:
+        own = dict(cells_in(row[3] or ""))
+        for column in sorted({*own, *(index + 1 for index in cells[line])}):
+            old = own.get(column)
+            if old and (column - 1 not in cells[line] or FORMULA.search(old[0])):
+                yield old[0]
+            else:
+                style = old and _STYLE.search(old[2])
+                place = f'r="{get_column_letter(column)}{line}"{style[0] if style else ""}'
+                yield _cell(row[1], place, cells[line][column - 1])
+
+    return _with_rows(xml, cells, cells_of, str)
 
 
 def _cell(prefix: str, attributes: str, value: Any) -> str:

@@ -13,7 +13,12 @@ ROW = re.compile(r"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
 PLACE = re.compile(r"""\br=["']([A-Z]*)(\d+)""")
 _CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
 _MERGED = re.compile(r"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
-_FORMULA = re.compile(r"<(?:\w+:)?f[ />]")
+FORMULA = re.compile(r"<(?:\w+:)?f[ />]")
+RANGE = re.compile(r'(<(?:\w+:)?(?:table|autoFilter|sortState)\b[^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)')
+_SUM_OF_ITS_COLUMN = re.compile(
+    r""" r=["'](?P<column>[A-Z]+)(?P<row>\d+)["'][^>]*><(?:\w+:)?f\b[^>]*>"""
+    r"(?:SUM\(|SUBTOTAL\(\d+, ?)\$?(?P=column)\$?\d+:\$?(?P=column)\$?(?P<last>\d+)\)<"
+)
 _VALUE = re.compile(r"<(?:\w+:)?v>[^<]")
 
 
@@ -52,8 +57,9 @@ def _relations(archive: zipfile.ZipFile, owner: str, kind: str) -> dict[str, str
 class SheetXml:
     def __init__(self, archive: zipfile.ZipFile, title: str) -> None:
         [book] = _relations(archive, "", "officeDocument").values()
-        sheets = ElementTree.fromstring(archive.read(book)).iterfind(".//{*}sheet")
-        sheet = next(each for each in sheets if each.get("name") == title)
+        self.book_path, self.book = book, archive.read(book).decode()
+        sheets = ElementTree.fromstring(self.book).iterfind(".//{*}sheet")
+        self.index, sheet = next(pair for pair in enumerate(sheets) if pair[1].get("name") == title)
         relation = next(value for key, value in sheet.attrib.items() if key.endswith("}id"))
         self.path = _relations(archive, book, "worksheet")[relation]
         self.text = archive.read(self.path).decode()
@@ -64,12 +70,20 @@ class SheetXml:
         return [area_of(match[1]) for match in _MERGED.finditer(self.text)]
 
     def totals_rows(self) -> set[int]:
+        """Those of a formatted table, and those with a sum of the cells above."""
         tables = map(ElementTree.fromstring, self.tables.values())
-        return {area_of(each.attrib["ref"]).bottom for each in tables if each.get("totalsRowCount", "0") != "0"}
+        rows = {area_of(each.attrib["ref"]).bottom for each in tables if each.get("totalsRowCount", "0") != "0"}
+        sums = _SUM_OF_ITS_COLUMN.finditer(self.text) if FORMULA.search(self.text) else ()
+        return rows | {int(each["row"]) for each in sums if int(each["last"]) < int(each["row"])}
+
+    def last_filtered_row(self) -> int:
+        """0 if it has neither a filter nor a formatted table."""
+        ranges = [match[2] for xml in (self.text, *self.tables.values()) for match in RANGE.finditer(xml)]
+        return max((area_of(each).bottom for each in ranges), default=0)
 
     def unsaved_formulas(self) -> Iterator[tuple[int, int]]:
         """The row and column of each formula that no program has worked out. One that gave "" has the type `str`."""
-        for cell in _CELL.finditer(self.text) if _FORMULA.search(self.text) else ():
-            is_unsaved = cell[3] and _FORMULA.search(cell[3]) and not _VALUE.search(cell[3]) and "str" not in cell[2]
+        for cell in _CELL.finditer(self.text) if FORMULA.search(self.text) else ():
+            is_unsaved = cell[3] and FORMULA.search(cell[3]) and not _VALUE.search(cell[3]) and "str" not in cell[2]
             if is_unsaved and (place := PLACE.search(cell[2])):
                 yield int(place[2]), column_index_from_string(place[1])

@@ -4,7 +4,7 @@ import datetime
 import io
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils import get_column_letter
 
 from deepagent_platform.errors import ToolError, describe
-from deepagent_platform.tables.sheet_columns import changed_parts, legal
+from deepagent_platform.tables.sheet_columns import Parts, changed_parts, legal, with_values
 from deepagent_platform.tables.sheet_xml import Area, SheetXml
 from deepagent_platform.tables.table import Row, Table, Unsaved, extent, table_of
 from deepagent_platform.util.text import as_text, one_line, some
@@ -70,18 +70,34 @@ def _chosen(data: bytes, name: str, sheet: str | None) -> Any:
 
 
 def read(data: bytes, name: str, sheet: str | None) -> Table | None:
-    """A formula gives the value that was saved with it, and a table's totals are no row."""
+    """A formula gives the value that was saved with it, and totals and footnotes are no rows."""
     chosen = _chosen(data, name, sheet)
     with _as_a_workbook(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
         xml = SheetXml(archive, chosen.title)
         merged, totals, unsaved = xml.merged(), xml.totals_rows(), set(xml.unsaved_formulas())
+        last_filtered = xml.last_filtered_row()
     tall = [area for area in merged if area.left == area.right and area.top < area.bottom]
     rows = (row for row in _rows(chosen, name) if row.line not in totals)
     table = table_of(_as_shown(rows, tall, unsaved, name), name)
     for area in tall:
         if table and area.top <= table.header_line <= area.bottom:
             raise ToolError(f"{name}: the header is merged over rows {area.top} to {area.bottom}; make it one row")
+    if table:
+        table.left_out = sorted(totals)
+        if last_filtered and len(table.header) > 2:
+            table.rows = _without_footnotes(table.rows, last_filtered, table.left_out)
     return table
+
+
+def _without_footnotes(rows: Iterator[Row], last_filtered: int, left_out: list[int]) -> Iterator[Row]:
+    """A footnote lies below the filter's range, is set apart from the rows, and has only its first cell."""
+    last = 0
+    for row in rows:
+        if row.line > max(last_filtered, last + 1) and extent(row) == 1:
+            left_out.append(row.line)
+        else:
+            last = row.line
+            yield row
 
 
 def _as_shown(rows: Iterator[Row], tall: list[Area], unsaved: set[tuple[int, int]], name: str) -> Iterator[Row]:
@@ -120,9 +136,18 @@ def write(rows: Iterable[list[Any]]) -> bytes:
 
 def extend(data: bytes, name: str, sheet: str | None, added: Mapping[int, list[Any]]) -> bytes:
     """The same workbook, with more cells in these rows."""
+    return _rewritten(data, name, sheet, lambda xml: changed_parts(xml, added))
+
+
+def fill(data: bytes, name: str, sheet: str | None, cells: Mapping[int, Mapping[int, Any]]) -> bytes:
+    """The same workbook, with these values at these places of these rows."""
+    return _rewritten(data, name, sheet, lambda xml: {xml.path: with_values(xml.text, cells)})
+
+
+def _rewritten(data: bytes, name: str, sheet: str | None, change: Callable[[SheetXml], Parts]) -> bytes:
     title, output = _chosen(data, name, sheet).title, io.BytesIO()
     with _as_a_workbook(name), zipfile.ZipFile(io.BytesIO(data)) as old:
-        changed = changed_parts(SheetXml(old, title), added)
+        changed = change(SheetXml(old, title))
         with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as new:
             for entry in old.namelist():
                 with new.open(entry, "w") as part:

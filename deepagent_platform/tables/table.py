@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from deepagent_platform.errors import ToolError
@@ -47,6 +47,8 @@ class Table:
     rows: Iterator[Row]
     """Those below the header that are not empty."""
     has_title: bool = False
+    left_out: list[int] = field(default_factory=list)
+    """The lines of totals and footnotes, as far as the rows have been read."""
 
     def record(self, row: Row) -> dict[str, Any]:
         """As a model gets it."""

@@ -29,6 +29,8 @@ def extended(source: Source, columns: list[str], added: Added, output: str, *, c
     form, table = form_of(output), source.table()
     is_same_kind = source.form == form and source.name.lower().endswith(".tsv") == output.lower().endswith(".tsv")
     mark = codecs.BOM_UTF8 if source.data.startswith(codecs.BOM_UTF8) else b""
+    if is_same_kind and not (columns or cuts_off):
+        return source.data
     if is_same_kind and form == "jsonl":
         return mark + "".join(_json_lines(source, columns, added)).encode(errors="backslashreplace")
     if table is None:
@@ -73,7 +75,7 @@ def _json_lines(source: Source, columns: list[str], added: Added) -> Iterator[st
         line = match[1].rstrip()
         if number > last:
             return
-        if number in added:
+        if number in added and columns:
             new = json.dumps(dict(zip(columns, added[number], strict=True)), ensure_ascii=False)[1:]
             own = line[:-1].rstrip() if line.lstrip().startswith("{") else f'{{"text": {line}'
             line = own + ("" if own.lstrip() == "{" else ", ") + new

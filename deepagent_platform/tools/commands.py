@@ -55,10 +55,11 @@ async def run_check(
 ) -> CheckFinished:
     """What a check writes is thrown away. Raises ToolError if it cannot be run."""
     text = text or command_of(name, registry)
+    is_trial = text != registry.config.checks.get(name)
     command = Command(text, registry.config.sandbox.seconds, files, keeps_changes=False)
     result, version = await shell.run(command, step, Clock()), fingerprint(files)
     output = cut_middle(result.output, _SHOWN_BYTES)
-    return CheckFinished(agent, name, text, result.exit_code, output, result.seconds, files=version, call=call)
+    return CheckFinished(agent, name, text, result.exit_code, output, result.seconds, version, call, is_trial)
 
 
 def _shown(value: dict[str, Any], _: Args) -> str:

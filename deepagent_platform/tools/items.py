@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from deepagent_platform.errors import ToolError
 from deepagent_platform.tools.documents import document_of, is_pdf
 from deepagent_platform.tools.search import select
-from deepagent_platform.util.text import to_json
+from deepagent_platform.util.text import some, to_json
 from deepagent_platform.util.threads import raise_if_abandoned
 from deepagent_platform.workspace.disk import NotText
 from deepagent_platform.workspace.guard import Denied
@@ -79,6 +79,9 @@ class Input:
                 place = f"{'in row' if self.form == 'xlsx' else 'on line'} {table.header_line}"
                 self.notes.append(f"{source.name}: the header is {place}; the title above it is no item")
             yield from ((source.name, row.line, table.record(row)) for row in table.rows)
+            if table.left_out:
+                rows = some([*map(str, sorted(table.left_out))], 10)
+                self.notes.append(f"{source.name}: these rows are totals or footnotes, and no items: {rows}")
         yield from ((source.name, number, value) for number, value in source.values())
 
     def _whole(self, path: str) -> str:

@@ -119,13 +119,14 @@ class McpConnection:
             what = f'there is no program "{self._spec.command[0]}"'
         # Python names the cause last, and Node.js before its stack.
         named = [line for line in log.splitlines() if "Error" in line]
-        cause = one_line(f"{what} {named[-1] if named else log[-300:]}", 600)
+        cause = one_line(" ".join([what, *(named[-1:] or log.splitlines()[-3:])]), 600)
         for secret in (*self._spec.env.values(), *self._spec.headers.values(), self._spec.url or ""):
             if len(secret) > 7:
                 cause = cause.replace(secret, "[hidden]")
         if self._wants_a_login or type(innermost(error)).__name__ == "AuthorizationRequiredError":
             cause = f'it answered 401; run "deepagent login {self._name}", or check the key in its headers'
-        return RunStopped(f'the MCP server "{self._name}" did not start: {cause}')
+        hint = " (of your variables it gets only PATH, HOME and the like, and those under its env)" if log else ""
+        return RunStopped(f'the MCP server "{self._name}" did not start: {cause}{hint}')
 
     async def _transport(self, stack: AsyncExitStack, log: Any) -> Any:
         spec = self._spec

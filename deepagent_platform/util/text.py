@@ -40,7 +40,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f'; did you mean "{meant}"?'
     if not names:
         return ""
-    return f"; choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+    return f"; choose from {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}"
 
 
 def printable(text: str) -> str:

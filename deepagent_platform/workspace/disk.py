@@ -151,4 +151,5 @@ def decode(data: bytes, path: str, encoding: str = "utf-8-sig", errors: str = "r
         return data.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise NotText(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
+        in_excel = ', in Excel with the type "CSV UTF-8", or as .xlsx' if path.lower().endswith(".csv") else ""
+        raise NotText(f"{path}:{line}: this is not UTF-8; save the file as UTF-8{in_excel}") from None

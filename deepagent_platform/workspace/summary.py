@@ -64,5 +64,8 @@ def tally(steps: list[Step], folder: str, verb: str = "wrote") -> str:
             lines.append(f"refused {path}: {step.refusal}")
         elif step.change.after and (when := _when_it_runs(step.path)):
             lines.append(f"look closely at {path}: it can run by itself {when}")
-    lines.append(f"{verb} {count(sum(not step.refusal for step in steps), 'file')} in {folder}")
+    refused = sum(bool(step.refusal) for step in steps)
+    lines.append(
+        f"{verb} {count(len(steps) - refused, 'file')} in {folder}" + (f"; {refused:,} refused" if refused else "")
+    )
     return "\n".join(lines)

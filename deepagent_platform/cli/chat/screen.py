@@ -92,16 +92,13 @@ class Screen(Talkative):
 
     def diff(self, patch: str, most: int | None = None) -> None:
         lines = patch.removesuffix("\n").split("\n")
-        self._show(
-            Text("\n").join(Text(printable(line), _COLOURS.get(line[:1], "")) for line in lines[:most]),
-            keeps_lines=True,
-        )
+        self._show(Text("\n").join(Text(printable(line), _COLOURS.get(line[:1], "")) for line in lines[:most]))
         if most and len(lines) > most:
             self.print(f"… {len(lines) - most:,} more lines; /diff shows all", "dim")
 
-    def _show(self, renderable: Any, *, keeps_lines: bool = False) -> None:
+    def _show(self, renderable: Any) -> None:
         with self._console.capture() as captured:
-            self._console.print(renderable, soft_wrap=keeps_lines)
+            self._console.print(renderable, soft_wrap=isinstance(renderable, Text))
         sys.stdout.write(captured.get())
         sys.stdout.flush()
 

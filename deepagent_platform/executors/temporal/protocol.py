@@ -99,6 +99,6 @@ async def connect(registry: Registry, settings: Temporal) -> Client:
         )
     except (RuntimeError, OSError, ValueError) as error:
         raise RunStopped(
-            f"cannot connect to Temporal at {settings.address} ({one_line(describe(error), 300)}); "
-            'start one with "temporal server start-dev", or check executor.temporal'
+            f'cannot connect to Temporal at {settings.address}; start one with "temporal server start-dev", '
+            f"or check executor.temporal ({one_line(describe(error), 300)})"
         ) from None

@@ -148,7 +148,10 @@ class StepRunner:
             if claim not in self._files:
                 self._files[claim] = await asyncio.to_thread(files_digest, self._workspace, set(step.unchecked))
         if not claim.endswith(self._files[claim]):
-            raise RunStopped(f"the files in {self._workspace.root} differ from the caller's, so its {danger}")
+            raise RunStopped(
+                f"the files in {self._workspace.root} differ from the caller's (compare the commit and git status "
+                f"on both), so its {danger}"
+            )
 
 
 async def _beat() -> None:

@@ -1,5 +1,6 @@
 """The text of our comments."""
 
+import re
 from collections.abc import Container
 
 from deepagent_platform.review import markdown, wording
@@ -9,6 +10,7 @@ from deepagent_platform.util.text import one_line
 
 # GitHub takes 65,536 characters.
 _LONGEST = 60_000
+_STATUS = re.compile(r"\A> \*\*.*\*\*\n\n")
 
 
 def _within_limit(blocks: list[str], ending: str = "") -> str:
@@ -25,7 +27,8 @@ def _within_limit(blocks: list[str], ending: str = "") -> str:
 
 
 def _how_to_dismiss(name: str) -> str:
-    return f'<sub>If a finding is wrong: `deepagent dismiss {name} --reason "..."`</sub>'
+    command = f'`deepagent dismiss {name} --reason "..."`'
+    return f"<sub>If a finding is wrong: {command}, and get that entry into the base branch.</sub>"
 
 
 def on_a_line(finding: Finding, suggestion: str | None, *, is_elsewhere: bool) -> str:
@@ -39,6 +42,12 @@ def on_a_line(finding: Finding, suggestion: str | None, *, is_elsewhere: bool) -
     if suggestion is not None:
         blocks.append(markdown.fenced(suggestion, "suggestion"))
     return _within_limit(blocks, _how_to_dismiss(finding.id))
+
+
+def with_status(body: str, status: str) -> str:
+    """A comment on a line, headed by what has become of its finding. With no `status`, it is as it was posted."""
+    mark, _, rest = body.partition("\n\n")
+    return "\n\n".join(filter(None, [mark, status and f"> **{status}**", _STATUS.sub("", rest)]))
 
 
 def _in_brief(finding: Finding) -> list[str]:

@@ -53,12 +53,12 @@ class _Posting:
 
     def post(self, review: Review) -> str:
         client = self._client
-        commented = _commented(
-            review.findings, [mark for _, mark in marks.ours(client, f"{self._pull}/comments", "finding")]
-        )
+        posted = marks.ours(client, f"{self._pull}/comments", "finding")
+        commented = _commented(review.findings, [mark for _, mark in posted])
         failure, added = None, set()
         try:
             added = self._comment_on_lines([each for each in review.findings if each.id not in commented], review)
+            self._tell_statuses(review, posted, set(commented.values()))
         except PostFailed as error:
             failure = error
         # A fix that came after a finding's comment has no other place.
@@ -79,6 +79,21 @@ class _Posting:
         return (
             f"pull request {self._number}: the summary is up to date, with {count(len(added), 'new comment')} on lines"
         )
+
+    def _tell_statuses(self, review: Review, posted: list[tuple[Comment, list[str]]], standing: set[str]) -> None:
+        """Edit the comments of findings that are fixed or dismissed, and of those that have come back."""
+        marked = [mark for _, mark in posted]
+        statuses = {
+            **dict.fromkeys(_commented(review.fixed, marked).values(), "Fixed."),
+            **dict.fromkeys(_commented(review.dismissed, marked).values(), "Dismissed."),
+            **dict.fromkeys(standing, ""),
+        }
+        for comment, mark in posted:
+            if mark and mark[0] in statuses:
+                body = comments.with_status(comment["body"], statuses[mark[0]])
+                if body != comment["body"]:
+                    url = f"{self._client.repository}/pulls/comments/{comment['id']}"
+                    self._client.write("PATCH", url, {"body": body})
 
     def _reviewed_commit(self) -> str:
         with suppress(ToolError):

@@ -3,7 +3,14 @@ import { squeezed } from "../text.js";
 
 const IN_A_WORD = /[\p{Script=Latin}\p{N}]/u;
 const PAGE = /^\[page (\d+) of \d+[^\]\n]*\]$/;
-const BREAK = /(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n|\n(?=[|#]|- |\[page \d)|(?<=\||\[page \d+ of \d+[a-z ]*\])\n/;
+const BREAKS = [
+  /(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n/,
+  /\n(?=[|#]|[ \t]*(?:[-*+]|\d+\.) |\[page \d)|(?<=\||\[page \d+ of \d+[a-z ]*\])\n/,
+  /```(?<=(?:^|\n)[ \t]*```)[^\n`]*(?:\n|$)/,
+];
+const BREAK = new RegExp(BREAKS.map(({ source }) => source).join("|"));
+const FENCE_OR_HEADING = /^[ \t]*```[\s\S]*?^[ \t]*```|^#{1,6} +(.+)|^(\w.*)\r?\n([=~^-])\3{2,}[ \t]*$/gm;
+const HAS_HEADINGS = /^https?:|\.(md|markdown|mdx|rst|txt)$|(^|\/)[A-Z]+$/;
 const LONGEST_SENTENCE = 500;
 const indexes = new WeakMap();
 
@@ -11,6 +18,7 @@ const withoutMarkup = (text) =>
   text
     .replace(/!?\[([^\]]*)\]\((?:[^()\s]|\([^()\s]*\))*\)/g, "$1")
     .replace(/(<sup>)?\\?\[+\d+\\?\]+(<\/sup>)?/g, "")
+    .replace(/(\{[\w:]+\}|:[\w:]+:)(?=`)/g, "")
     .replace(/\*\*|`|\\(?=\W)|^#+ /g, "");
 
 function plain(text) {
@@ -33,15 +41,17 @@ function indexOf(source) {
   const texts = source.text
     .split(BREAK)
     .flatMap((text) => (text.length > LONGEST_SENTENCE ? text.split("\n") : [text]));
-  let page = null;
+  let [page, start] = [null, 0];
   for (const text of texts) {
+    const at = source.text.indexOf(text, start);
+    start = at + text.length;
     const marker = PAGE.exec(text.trim());
     const own = marker ? "" : plain(text);
     if (marker) page = Number(marker[1]);
     if (!own) continue;
     const joins = !index.text || (/[。!?]$/.test(index.sentences.at(-1).own) && /^[^\0-\xff]/.test(own));
     index.text += joins ? own : ` ${own}`;
-    index.sentences.push({ text, own, page, end: index.text.length });
+    index.sentences.push({ text, own, page, at, end: index.text.length });
   }
   return index;
 }
@@ -53,6 +63,22 @@ function isWhole(text, start, end) {
   const isSigned = /(^| )-\d$/.test(text.slice(Math.max(0, start - 2), start + 1));
   const edges = joins(text[start - 1], text[start]) || joins(text[end - 1], text[end]);
   return !(edges || isSigned || inNumber(start - 1) || inNumber(end));
+}
+
+/** The heading under which a position in a source lies, if any. */
+export function headingAt(source, position) {
+  if (!HAS_HEADINGS.test(source.id)) return null;
+  source.headings ??= [...source.text.matchAll(FENCE_OR_HEADING)].filter((match) => match[1] ?? match[2]);
+  const match = source.headings.findLast(({ index }) => index <= position);
+  return match ? squeezed(withoutMarkup(match[1] ?? match[2])).slice(0, 80) : null;
+}
+
+/** Where a reader finds a sentence: its page, or its line and its heading. */
+function placeOf(source, { page, at }) {
+  if (page) return `page ${page}`;
+  const heading = headingAt(source, at);
+  const line = !source.isPage && `line ${source.text.slice(0, at).split("\n").length}`;
+  return [line, heading && `under “${heading}”`].filter(Boolean).join(", ");
 }
 
 /** The whole sentences that hold a quote, in the source's own words, since a part of one may say its opposite. */
@@ -68,7 +94,7 @@ export function passageOf(quote, source) {
   const around = sentences.slice(first, last + 1).map((sentence) => withoutMarkup(sentence.text));
   const whole = squeezed(around.join(" "));
   const isTooLong = whole.length > quote.length + 2 * LONGEST_SENTENCE;
-  return { quote: isTooLong ? `… ${squeezed(quote)} …` : whole, page: sentences[first].page };
+  return { quote: isTooLong ? `… ${squeezed(quote)} …` : whole, place: placeOf(source, sentences[first]) };
 }
 
 const QUOTED =

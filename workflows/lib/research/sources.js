@@ -51,14 +51,15 @@ export class Sources {
     this.pagesLeft = (await hasWeb()) ? max_pages : 0;
     if (urls.length && !(await hasWeb())) throw badInput(NO_WEB);
     if (search) this.#search = await searchTool({ name: search });
-    const files = input ? await this.#pathsIn(input) : [];
+    const listed = (await Promise.all(input.map((each) => this.#pathsIn(each)))).flat();
+    const files = [...new Set(listed.map(({ id }) => id))].map((id) => ({ id }));
     const found = [
       ...(await this.job.each(files, ({ id }) => this.#file(id))),
       ...(await this.job.each(this.#untried(urls), ({ id }) => this.#page(id))),
     ];
     if (!found.length && !search) {
       const [first] = this.job.missing;
-      throw badInput(first ? `no source can be read: ${first.reason}` : `${input} has no source to read`);
+      throw badInput(first ? `no source can be read: ${first.reason}` : `${input.join(", ")} has no source to read`);
     }
     this.#add(found);
   }
