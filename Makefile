@@ -48,7 +48,7 @@ format: $(VENV)/.dev ## Format the Python and the JavaScript
 	$(BIN)/ruff format .
 	$(BIOME) format --write
 
-bench: $(VENV)/.dev .cache/peer/.ready ## Measure us beside the peer; ARGS="dispatch startup" picks benchmarks
+bench: $(VENV)/.dev .cache/peer/.ready ## Measure speed and cost beside deepagents; ARGS="dispatch startup" picks benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 generate: $(VENV)/.core ## Rewrite the JSON Schemas and the config reference from the code

@@ -17,6 +17,7 @@ from benchmarks.dispatching import (
     tuning,
 )
 from benchmarks.editing import editing
+from benchmarks.jobs import jobs
 from benchmarks.replay import replay
 from benchmarks.wide import wide
 from benchmarks.workers import workers
@@ -41,6 +42,7 @@ ALL = {
         large_table,
         workers,
         wide,
+        jobs,
     )
 }
 

@@ -102,7 +102,7 @@ async function placesIn(path, pattern) {
     return isShown(index - 1) ? ["[...]"] : [];
   });
   const text = shown.join("\n");
-  const head = `These are all its lines that match ${pattern}, with their neighbours. Read more only if you need it:`;
+  const head = `These are all its lines that match ${pattern}, with their neighbours. Where they are enough, edit without reading the file:`;
   return text.length < Math.min(MOST_CHARACTERS, editor.room / 4) ? `${head}\n${quoted(text)}` : "";
 }
 

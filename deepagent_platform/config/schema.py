@@ -220,7 +220,7 @@ class McpServer(Section):
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """The program and its arguments, for a stdio server. It starts in the config's folder."""
     env: dict[str, str] = {}
-    """Its environment, beside the SDK's safe minimum."""
+    """Its variables, beside `PATH`, `HOME` and the like."""
     url: str | None = None
     """The address of a streamable HTTP server."""
     headers: dict[str, str] = {}
