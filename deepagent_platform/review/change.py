@@ -1,6 +1,7 @@
 """What git says has changed since a base."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,7 +9,7 @@ from typing import Literal
 from deepagent_platform.errors import ToolError
 from deepagent_platform.sandbox.command import Files
 from deepagent_platform.store.layers import File
-from deepagent_platform.workspace.git import git
+from deepagent_platform.workspace.git import contents, git
 from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.private_keys import hide_keys
 from deepagent_platform.workspace.view import Workspace
@@ -94,18 +95,30 @@ class Change:
         return entries
 
 
+def blobs(workspace: Workspace, names: Iterable[str]) -> dict[str, bytes]:
+    wanted = set(names)
+    try:
+        found = contents(workspace.root, wanted)
+    except ToolError as error:
+        raise BadRequest(str(error)) from None
+    for name in wanted - found.keys():
+        raise BadRequest(f"git does not have the object {name}; fetch more history")
+    return found
+
+
 def files_before(workspace: Workspace, commit: str) -> Files:
     """What must lie over the disk to make it as it was at a commit. Submodules, links and denied files stay."""
-    files: Files = {}
-    for path, entry in Change(workspace, commit).entries().items():
-        if entry.submodule or path.endswith("/") or os.path.islink(workspace.full(path)):
-            continue
-        if not workspace.guard.can_read(path):
-            continue
-        if entry.status in ("added", "moved"):
-            files.setdefault(path, None)
-        if entry.old and entry.old_mode != _LINK:
-            with suppress(Denied):
-                data = workspace.visible(path, ask_git(workspace, "cat-file", "blob", entry.old))
-                files[entry.moved_from or path] = File(data, int(entry.old_mode, 8) & 0o777)
+    entries = {
+        path: entry
+        for path, entry in Change(workspace, commit).entries().items()
+        if not (entry.submodule or path.endswith("/") or os.path.islink(workspace.full(path)))
+        and workspace.guard.can_read(path)
+    }
+    files: Files = {path: None for path, entry in entries.items() if entry.status in ("added", "moved")}
+    old = {path: entry for path, entry in entries.items() if entry.old and entry.old_mode != _LINK}
+    before = blobs(workspace, (entry.old for entry in old.values()))
+    for path, entry in old.items():
+        with suppress(Denied):
+            data = workspace.visible(path, before[entry.old])
+            files[entry.moved_from or path] = File(data, int(entry.old_mode, 8) & 0o777)
     return files

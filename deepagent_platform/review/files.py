@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from wcmatch import glob
 
 from deepagent_platform.config.registry import Definition
 from deepagent_platform.errors import ToolError
-from deepagent_platform.review.change import BadRequest, Change, Entry
+from deepagent_platform.review.change import BadRequest, Change, Entry, blobs
 from deepagent_platform.review.parts import old_text, parts_of
 from deepagent_platform.review.skipping import Skips
 from deepagent_platform.tools.search import matcher, select
@@ -19,6 +19,8 @@ from deepagent_platform.workspace.disk import NotText
 from deepagent_platform.workspace.guard import Denied
 from deepagent_platform.workspace.listing import Listing
 from deepagent_platform.workspace.view import Workspace
+
+_FETCHED_AT_ONCE = 50
 
 
 class _Skipped(Exception):
@@ -46,7 +48,7 @@ def review_files(
         "mustReview": bool(named_files or not change),
         "change": change and _described(change, everything, workspace),
     }
-    for path, entry in sorted(entries.items()):
+    for path, entry in planner.in_turn(entries):
         raise_if_abandoned()
         try:
             file = planner.plan(path, entry)
@@ -119,6 +121,16 @@ class _Planner:
     def __init__(self, workspace: Workspace, skips: Skips, reviewers: Iterable[Definition], room: int) -> None:
         self._workspace, self._skips, self._room = workspace, skips, room
         self._reviewers = [(agent, _wanted_by(agent.files)) for agent in reviewers]
+        self._old: dict[str, bytes] = {}
+
+    def in_turn(self, entries: dict[str, Entry]) -> Iterator[tuple[str, Entry]]:
+        """Their old versions are fetched some at a time, since a git process for each would take most of the time."""
+        ordered = sorted(entries.items())
+        for start in range(0, len(ordered), _FETCHED_AT_ONCE):
+            some = ordered[start : start + _FETCHED_AT_ONCE]
+            wanted = (entry.old for path, entry in some if entry.old and not self._skips.by_path(path))
+            self._old = blobs(self._workspace, wanted)
+            yield from some
 
     def plan(self, path: str, entry: Entry) -> dict[str, Any]:
         """Raises _Skipped, or ToolError."""
@@ -150,7 +162,7 @@ class _Planner:
 
     def _parts(self, path: str, entry: Entry) -> list[str]:
         workspace = self._workspace
-        before = old_text(workspace, path, entry.old)
+        before = old_text(workspace, path, entry.old, self._old.get(entry.old))
         if entry.status == "deleted":
             return parts_of(before, None, self._room)
         if os.path.isdir(workspace.full(path)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from deepagent_platform.errors import ToolError
-from deepagent_platform.review.change import BadRequest, ask_git
+from deepagent_platform.review.change import BadRequest, blobs
 from deepagent_platform.util.text import lines_of
 from deepagent_platform.workspace.diff import hunks
 from deepagent_platform.workspace.disk import decode
@@ -20,12 +20,12 @@ class _Row:
     text: str
 
 
-def old_text(workspace: Workspace, path: str, old: str) -> str | None:
-    """The text of the git object `old`. None if there is none, or it was no text."""
+def old_text(workspace: Workspace, path: str, old: str, content: bytes | None = None) -> str | None:
+    """The text of the git object `old`, whose `content` may be at hand. None if there is none, or it was no text."""
     if not old or workspace.guard.denies(path):
         return None
     try:
-        return decode(workspace.visible(path, ask_git(workspace, "cat-file", "blob", old)), path)
+        return decode(workspace.visible(path, blobs(workspace, [old])[old] if content is None else content), path)
     except BadRequest:
         raise
     except ToolError:

@@ -64,16 +64,23 @@ def git(
 
 def files_at(commit: str, top: str, paths: Iterable[str]) -> dict[str, bytes]:
     """The content at a commit of those paths, from the repository's `top`, that are files or links to its files."""
-    asked = [path for path in paths if "\n" not in path]
-    names = os.fsencode("".join(f"{commit}:{path}\n" for path in asked))
-    output = io.BytesIO(git(top, "cat-file", "--batch", "--follow-symlinks", given=names) or b"")
+    found = contents(top, (f"{commit}:{path}" for path in paths))
+    return {name.removeprefix(f"{commit}:"): data for name, data in found.items()}
+
+
+def contents(folder: str, objects: Iterable[str]) -> dict[str, bytes]:
+    """Of those git objects that are files, from one process."""
+    if not (asked := [name for name in objects if "\n" not in name]):
+        return {}
+    names = os.fsencode("".join(f"{name}\n" for name in asked))
+    output = io.BytesIO(git(folder, "cat-file", "--batch", "--follow-symlinks", given=names) or b"")
     found = {}
-    for path in asked:
+    for name in asked:
         *kind, size = output.readline().split()
         if size.isdigit():
             data = output.read(int(size) + 1)[:-1]
             if kind[-1] == b"blob":
-                found[path] = data
+                found[name] = data
     return found
 
 
