@@ -17,6 +17,7 @@ export const meta = {
     verifier: { description: "The subagent that checks them" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["votes", "finder"],
 };
 
 const finder = await role(args.finder, "general-purpose", args.question);

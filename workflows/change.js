@@ -16,6 +16,7 @@ export const meta = {
     editor: { description: "The subagent that edits" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["input", "pattern", "check", "already_failing"],
 };
 
 const SHOWN_CHARACTERS = 3000;

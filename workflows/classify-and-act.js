@@ -15,6 +15,7 @@ export const meta = {
     classifier: { description: "The subagent that labels" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["act", "action"],
 };
 
 const SHOWN_CHARACTERS = 120;

@@ -11,6 +11,7 @@ export const meta = {
     summarizer: { description: "The subagent that merges the answers" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["worker"],
 };
 
 const worker = await role(args.worker, "general-purpose", args.question);

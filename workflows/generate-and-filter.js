@@ -14,6 +14,7 @@ export const meta = {
     judge: { description: "The subagent that scores" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["input", "criteria", "count", "keep"],
 };
 
 const generator = await role(args.generator, "general-purpose", args.task);

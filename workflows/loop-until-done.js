@@ -11,6 +11,7 @@ export const meta = {
     finder: { description: "The subagent that searches" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: ["max_rounds", "finder"],
 };
 
 const finder = await role(args.finder, "general-purpose", args.question);

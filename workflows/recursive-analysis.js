@@ -10,6 +10,7 @@ export const meta = {
     summarizer: { description: "The subagent that merges the notes" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: [],
 };
 
 const worker = await role(args.worker, "general-purpose", args.question);

@@ -20,7 +20,7 @@ export const meta = {
     fix: { type: "boolean", default: false, description: "Prove, then draft a patch as virtual files" },
     dry_run: { type: "boolean", default: false, description: "Only plan, and estimate the cost" },
   },
-  leadArgs: ["paths", "base", "reviewers", "verify", "prove", "fix", "dry_run"],
+  leadArgs: ["paths", "base", "reviewers", "prove", "fix"],
 };
 
 // Reviewers miss more in a long part, however large their context is.

@@ -10,6 +10,7 @@ export const meta = {
     judge: { description: "The subagent that compares" },
     format: { default: "markdown", enum: ["markdown", "json"], description: "markdown or json" },
   },
+  leadArgs: [],
 };
 
 const judge = await role(args.judge, "judge", args.criteria);
