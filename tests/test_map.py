@@ -201,8 +201,8 @@ def test_totals_and_footnotes_below_a_filter_are_no_rows_but_a_row_that_was_adde
         ),
         (
             "a.jsonl",
-            '{"text":"pay","team":"mine","urgent":false}\n{"text":"pay!","team":null}\n',
-            '{"text":"pay","team":"mine","urgent":false}\n{"text": "pay!", "team": "billing", "urgent": true}\n',
+            '{"text":"pay","Team":"mine","urgent":false}\n{"text":"pay!","Team":null}\n',
+            '{"text":"pay","Team":"mine","urgent":false}\n{"text": "pay!", "Team": "billing", "urgent": true}\n',
         ),
     ],
 )

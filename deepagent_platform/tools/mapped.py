@@ -75,6 +75,7 @@ class Mapped:
     def __post_init__(self) -> None:
         self.input = Input(self.workspace, self.job.source, self.job.form)
         self._names: dict[str, None] = {}
+        self._columns = self.job.columns
         if self.input.form != "files" and not self.input.is_named:
             raise ToolError(f"{self.job.source} is several tables; map one at a time")
         if not self.input.is_named:
@@ -95,23 +96,27 @@ class Mapped:
             if name in self._names and not may_fill:
                 advice = "give the new one another name, or fill its empty cells with --fill"
                 raise ToolError(f'{job.source} has a column "{name}" already; {advice}')
-            alike = [own for own in self._names if own.casefold() == name.casefold()]
-            if job.fill and alike and name not in alike:
-                raise ToolError(f'{job.source} has no column "{name}"; did you mean "{alike[0]}"?')
 
     def _row(self, file: str, number: int, value: Any) -> Row:
         job, record = self.job, writing.as_record(value)
-        self._names |= dict.fromkeys(record)
-        has = frozenset(name for name in job.columns if not _is_empty(record.get(name))) if job.fill else frozenset()
+        if not self._names.keys() >= record.keys():
+            self._names |= dict.fromkeys(record)
+            self._columns = [self._as_spelled(name) for name in job.columns] if job.fill else job.columns
+        has = frozenset(name for name in self._columns if not _is_empty(record.get(name))) if job.fill else frozenset()
         if job.use:
             value = {name: record.get(name, "") for name in job.use}
         elif job.fill and isinstance(value, dict):
             # Without them, the row is known from the run that added those columns.
-            value = {name: cell for name, cell in record.items() if name not in job.columns}
+            value = {name: cell for name, cell in record.items() if name not in self._columns}
         if len(has) == len(job.columns) or (job.use and all(map(_is_empty, value.values()))):
             return Row(file, number, "", "", has)
         text = self.input.text_of(value)
         return Row(file, number, digest(text)[:16], text, has)
+
+    def _as_spelled(self, column: str) -> str:
+        """`team` fills the column `Team`."""
+        alike = (name for name in self._names if name.casefold() == column.casefold())
+        return column if column in self._names else next(alike, column)
 
     def filled(self, results: Mapping[str, list[Any]], errors: Mapping[str, str]) -> Filled:
         filled, empty = Filled({}, {}, {}), [None] * len(self.job.columns)
@@ -125,7 +130,7 @@ class Mapped:
 
     def _split(self, filled: Filled) -> tuple[Cells, list[str], dict[Any, list[Any]]]:
         """What goes into the input's own columns, then the new columns and their values."""
-        names = self.job.columns
+        names = self._columns
         new = [name for name in names if name not in self._names]
         if new == names:
             return {}, new, filled.values

@@ -72,10 +72,6 @@ class Workspace:
         """The topmost change of every path that is not as on the disk."""
         return {path: change for layer in reversed(self._layers) for path, change in layer.changes.items()}
 
-    @property
-    def has_changes(self) -> bool:
-        return any(layer.changes for layer in self._layers)
-
     def content(self, path: str) -> bytes | None:
         """The bytes at a resolved path, if any, with private keys hidden."""
         if change := self.change_at(path):
