@@ -177,17 +177,18 @@ def test_a_formatted_table_takes_the_new_columns_and_its_totals_are_no_row(proje
 
 
 def test_totals_and_footnotes_below_a_filter_are_no_rows_but_a_row_that_was_added_is(project):
-    sheet = sheet_of(
-        ["who", "text", "sum"], ["Ann", "pay", 1], ["Bo"], ["Total", None, "=SUBTOTAL(9,C2:C3)"], [], ["* In EUR"]
-    )
+    sheet = sheet_of(["who", "text", "sum"], ["Ann", "pay", 1], ["Bo"], ["Total", None, "=C2+C3"], [], ["* In EUR"])
+    sheet.append(["Cy", "pay", "=SUM(C2:C3)"])
     sheet.auto_filter.ref, sheet.print_area = "A1:C2", "A1:C6"
     sheet.parent.save(project.root / "in.xlsx")
     assert (
-        "totals or footnotes, and no items: 4, 6"
-        in project.cli("map", "in.xlsx", "Route", *COLUMNS, "-o", "o.xlsx").stderr
+        "footnotes, and left out: 4, 6"
+        in project.cli(
+            "map", "in.xlsx", "Route", *COLUMNS, "--use", "who", "--use", "text", "-q", "-o", "o.xlsx"
+        ).stderr
     )
     result = openpyxl.load_workbook(project.root / "o.xlsx").active
-    assert [cell.value for cell in result["D"]] == ["team", "billing", "bug", None, None, None]
+    assert [cell.value for cell in result["D"]] == ["team", "billing", "bug", None, None, None, "billing"]
     assert result.print_area.endswith("$A$1:$E$6")
 
 
@@ -196,8 +197,8 @@ def test_totals_and_footnotes_below_a_filter_are_no_rows_but_a_row_that_was_adde
     [
         (
             "a.csv",
-            '\ufeffteam;text\r\nmine; "as" typed\r\n;"pay\nnow!"\r\n ;x',
-            '\ufeffteam;text;urgent\r\nmine; "as" typed;false\r\nbilling;"pay\nnow!";true\r\nbug;x;false',
+            '\ufeffteam;text\r\nmine; "as" typed\r\n;"pay\nnow!"\r\n ;1,5',
+            '\ufeffteam;text;urgent\r\nmine; "as" typed;false\r\nbilling;"pay\nnow!";true\r\nbug;1,5;false',
         ),
         (
             "a.jsonl",

@@ -181,8 +181,10 @@ function markdownOf(report) {
   const section = (title, lines) => lines.length > 0 && `## ${title}\n\n${list(lines)}`;
   const evidence = ({ number, source, fact, quote }) => {
     const shown = quote === null ? `${inline(fact)} (read from a picture, so not checked)` : `"${inline(quote)}"`;
+    // A table's row says little without its header.
+    const meaning = quote?.startsWith("|") ? ` (${inline(fact)})` : "";
     const linked = inline(source).replace(/^https?:\/\/[^\s\\]+?(?=$|, )/, "<$&>");
-    return `[${number}] ${linked}: ${shown}`.replaceAll("\\|", "|");
+    return `[${number}] ${linked}: ${shown}${meaning}`.replaceAll("\\|", "|");
   };
   const body = report.paragraphs.map(({ text, notes }) => `${inline(text)} [${[...new Set(notes)].join(", ")}]`);
   return paragraphs(

@@ -201,7 +201,7 @@ class ScriptApi:
         )
         notes = found.pop("notes")
         for note in notes if caller.agent else ():
-            self.journal.emit(Notice(note))
+            self.journal.emit(note)
         for reason in ("denied", "unreadable"):
             paths = [path for path, why in found["reasons"].items() if why == reason]
             if paths and caller.agent:

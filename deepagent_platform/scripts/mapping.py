@@ -100,7 +100,7 @@ class Mapping:
 
         found["packs"] = await self.workspace.threads.run(read)
         for note in mapped.input.notes:
-            self.journal.emit(Notice(note))
+            self.journal.emit(note)
         if skipped := [f"{path} ({reason})" for path, reason in sorted(mapped.input.reasons.items())]:
             self.journal.emit(Notice(f"these files get no row: {some(skipped, 20)}", "warning"))
         return found

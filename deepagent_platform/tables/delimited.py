@@ -126,12 +126,18 @@ def extend(text: str, name: str, added: Mapping[int, list[Any]], *, cuts_off: bo
 def fill(text: str, name: str, cells: Mapping[int, Mapping[int, Any]]) -> str:
     """The same text, with these values at these places of the rows that start on these lines. No line is added."""
     separator, lines = separator_of(text, name), _LINE.findall(text)
+    mark = re.escape(separator)
+    as_written = re.compile(f'{mark}( *"(?:[^"]|"")*"(?={mark}|\\Z)|[^{mark}]*)')
     for row in _rows(text, separator, name):
         if given := cells.get(row.line):
-            written = [_quoted(own, separator) for own in row.cells] + [""] * (max(given) + 1 - len(row.cells))
+            whole = "".join(lines[row.line - 1 : row.last_line])
+            own = whole.rstrip("\r\n")
+            written = as_written.findall(separator + own)
+            if len(written) != len(row.cells):  # quotes after a space that the reader took for text
+                written = [_quoted(each, separator) for each in row.cells]
+            written += [""] * (max(given) + 1 - len(written))
             for index, value in given.items():
                 written[index] = cell(" ".join(value.splitlines()) if isinstance(value, str) else value, separator)
-            last = lines[row.last_line - 1]
             lines[row.line - 1 : row.last_line] = [""] * (row.last_line - row.line + 1)
-            lines[row.line - 1] = separator.join(written) + last[len(last.rstrip("\r\n")) :]
+            lines[row.line - 1] = separator.join(written) + whole[len(own) :]
     return "".join(lines)

@@ -15,10 +15,8 @@ _CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
 _MERGED = re.compile(r"""mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 FORMULA = re.compile(r"<(?:\w+:)?f[ />]")
 RANGE = re.compile(r'(<(?:\w+:)?(?:table|autoFilter|sortState)\b[^>]*?\bref=")([A-Z]+\d+:[A-Z]+\d+)')
-_SUM_OF_ITS_COLUMN = re.compile(
-    r""" r=["'](?P<column>[A-Z]+)(?P<row>\d+)["'][^>]*><(?:\w+:)?f\b[^>]*>"""
-    r"(?:SUM\(|SUBTOTAL\(\d+, ?)\$?(?P=column)\$?\d+:\$?(?P=column)\$?(?P<last>\d+)\)<"
-)
+_FORMULA_TEXT = re.compile(r"<(?:\w+:)?f\b[^>]*>([^<]*)")
+_REFERENCE = re.compile(r"(!?)\$?\b([A-Z]{1,3})\$?(\d+)\b(?!\()")
 _VALUE = re.compile(r"<(?:\w+:)?v>[^<]")
 
 
@@ -39,6 +37,15 @@ def cells_in(row: str) -> Iterator[tuple[int, re.Match[str]]]:
         place = PLACE.search(cell[2])
         column = column_index_from_string(place[1]) if place else column + 1
         yield column, cell
+
+
+def _row_of_a_total(cell: re.Match[str]) -> int | None:
+    """Its row, if its formula takes several cells, all above it in its own column."""
+    place, formula = PLACE.search(cell[2]), _FORMULA_TEXT.search(cell[3])
+    if not (place and formula) or len(references := _REFERENCE.findall(formula[1])) < 2:
+        return None
+    is_above = all(not sheet and column == place[1] and int(row) < int(place[2]) for sheet, column, row in references)
+    return int(place[2]) if is_above else None
 
 
 def _relations(archive: zipfile.ZipFile, owner: str, kind: str) -> dict[str, str]:
@@ -70,11 +77,14 @@ class SheetXml:
         return [area_of(match[1]) for match in _MERGED.finditer(self.text)]
 
     def totals_rows(self) -> set[int]:
-        """Those of a formatted table, and those with a sum of the cells above."""
+        """Those of a formatted table, and those that have only a label and formulas that add up the cells above."""
         tables = map(ElementTree.fromstring, self.tables.values())
         rows = {area_of(each.attrib["ref"]).bottom for each in tables if each.get("totalsRowCount", "0") != "0"}
-        sums = _SUM_OF_ITS_COLUMN.finditer(self.text) if FORMULA.search(self.text) else ()
-        return rows | {int(each["row"]) for each in sums if int(each["last"]) < int(each["row"])}
+        for row in ROW.finditer(self.text) if FORMULA.search(self.text) else ():
+            cells = [cell for cell in _CELL.finditer(row[0]) if cell[3]] if FORMULA.search(row[0]) else []
+            if sum(not FORMULA.search(cell[3]) for cell in cells) <= 1:
+                rows.update(filter(None, map(_row_of_a_total, cells)))
+        return rows
 
     def last_filtered_row(self) -> int:
         """0 if it has neither a filter nor a formatted table."""

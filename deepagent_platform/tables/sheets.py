@@ -15,7 +15,7 @@ from openpyxl.utils import get_column_letter
 from deepagent_platform.errors import ToolError, describe
 from deepagent_platform.tables.sheet_columns import Parts, changed_parts, legal, with_values
 from deepagent_platform.tables.sheet_xml import Area, SheetXml
-from deepagent_platform.tables.table import Row, Table, Unsaved, extent, table_of
+from deepagent_platform.tables.table import Row, Table, Unsaved, extent, table_of, tidied
 from deepagent_platform.util.text import as_text, one_line, some
 
 MAX_UNPACKED_BYTES = 2**30
@@ -90,13 +90,15 @@ def read(data: bytes, name: str, sheet: str | None) -> Table | None:
 
 
 def _without_footnotes(rows: Iterator[Row], last_filtered: int, left_out: list[int]) -> Iterator[Row]:
-    """A footnote lies below the filter's range, is set apart from the rows, and has only its first cell."""
-    last = 0
+    """A footnote is a lone first cell below the filter's range: one with a mark, or far longer than those above it."""
+    longest = 0
     for row in rows:
-        if row.line > max(last_filtered, last + 1) and extent(row) == 1:
+        first = as_text(tidied(row.cells[0]))
+        is_unlike = first.startswith(("*", "†", "※")) or len(first) > max(20, 2 * longest)
+        if row.line > last_filtered and extent(row) == 1 and is_unlike:
             left_out.append(row.line)
         else:
-            last = row.line
+            longest = max(longest, len(first))
             yield row
 
 

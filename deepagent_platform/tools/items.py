@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from deepagent_platform.errors import ToolError
+from deepagent_platform.events import Notice
 from deepagent_platform.tools.documents import document_of, is_pdf
 from deepagent_platform.tools.search import select
 from deepagent_platform.util.text import some, to_json
@@ -29,7 +30,7 @@ class Input:
     workspace: Workspace
     given: str
     form: str = "auto"
-    notes: list[str] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
     """What a person should know of how it was read."""
 
     def __post_init__(self) -> None:
@@ -77,11 +78,12 @@ class Input:
         if table := source.table():
             if table.has_title:
                 place = f"{'in row' if self.form == 'xlsx' else 'on line'} {table.header_line}"
-                self.notes.append(f"{source.name}: the header is {place}; the title above it is no item")
+                self.notes.append(Notice(f"{source.name}: the header is {place}; the title above it is no item"))
             yield from ((source.name, row.line, table.record(row)) for row in table.rows)
             if table.left_out:
                 rows = some([*map(str, sorted(table.left_out))], 10)
-                self.notes.append(f"{source.name}: these rows are totals or footnotes, and no items: {rows}")
+                text = f"{source.name}: these rows are taken for totals or footnotes, and left out: {rows}"
+                self.notes.append(Notice(text, "warning"))
         yield from ((source.name, number, value) for number, value in source.values())
 
     def _whole(self, path: str) -> str:

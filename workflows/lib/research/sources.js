@@ -101,7 +101,10 @@ export class Sources {
     const { items, skipped, reasons } = await readItems({ source: input, as: "files" });
     const isSeen = (path) => reasons[path] === "binary" && (IMAGE.test(path) || /\.pdf$/i.test(path));
     for (const id of skipped.filter((path) => !isSeen(path))) this.unread.push({ id, reason: reasons[id] });
-    return [...items.map(({ path }) => path), ...skipped.filter(isSeen)].map((id) => ({ id }));
+    const isDrawing = (path) => path !== input && /\.svg$/i.test(path);
+    const paths = items.map(({ path }) => path);
+    for (const id of paths.filter(isDrawing)) this.unread.push({ id, reason: "a drawing" });
+    return [...paths.filter((path) => !isDrawing(path)), ...skipped.filter(isSeen)].map((id) => ({ id }));
   }
 
   async #file(id) {
