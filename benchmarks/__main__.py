@@ -18,6 +18,7 @@ from benchmarks.dispatching import (
 )
 from benchmarks.editing import editing
 from benchmarks.jobs import jobs
+from benchmarks.page import page
 from benchmarks.replay import replay
 from benchmarks.wide import wide
 from benchmarks.workers import workers
@@ -43,6 +44,7 @@ ALL = {
         workers,
         wide,
         jobs,
+        page,
     )
 }
 

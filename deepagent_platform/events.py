@@ -11,6 +11,8 @@ from msgspec import Struct, field
 
 LEAD = "lead"
 SUBMIT = "submit_result"
+INTERJECTED = "The person wrote, while you were working: "
+"""How the note starts that brings the lead a message during its turn."""
 USUAL_MODE = 0o644
 Effect = Literal["none", "read", "write", "external", "resumable"]
 Status = Literal["running", "done", "incomplete", "stopped", "interrupted"]

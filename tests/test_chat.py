@@ -32,8 +32,9 @@ def test_undo_takes_back_a_turn_at_a_time_and_then_what_was_written(project, ser
     done = chat(project, line(first), line(second), line(third), "hello", "/undo", "/undo", "/diff", "hi")
     shown = done.stdout.partition("took back")[2]
     assert ("-one\n+two\n" in shown, "+new" in shown, "+three" in shown) == (True, False, False)
-    assert "took changes back: took back the latest changes to b.txt" in server.lead[-1].last
-    again = chat(project, "/apply", flags=["--continue"])
+    assert "took changes back:\ntook back the latest changes to b.txt" in server.lead[-1].last
+    again = chat(project, "/apply", "hi", flags=["--continue"])
+    assert "The person applied the changes" in server.lead[-1].last
     assert ("you: hi" in again.stderr, "-one\n+two\n" in again.stdout, path.read_text()) == (True, True, "two\n")
     chat(project, "/undo", flags=["--continue"])
     assert (path.read_text(), (project.root / "b.txt").exists()) == ("one\n", False)

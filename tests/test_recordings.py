@@ -244,9 +244,10 @@ def test_edits_plant_a_fault_in_real_code_as_a_change(project, reviewers):
         "input": {"base": "main"},
         "expect": [{"finding": {"file": "prices.py", "line": 6}}],
     }
-    cases(project, case | {"edits": [edit]}, case | {"edits": [edit | {"old": "return"}]}, workflow="review")
-    planted, unclear = results(project, "--live", "evals/a.yaml", code=1)
-    assert (planted["status"], "2 times, not once" in str(unclear)) == ("passed", True)
+    cases(project, case | {"edits": [edit]}, workflow="review")
+    assert statuses(project, "--live", "evals/a.yaml") == ["passed"]
+    cases(project, case | {"edits": [edit | {"old": "return"}]}, workflow="review")
+    assert "prices.py has this text 2 times" in project.cli("validate", code=1).stdout
 
 
 @pytest.mark.parametrize(("lost", "code"), [(5, 0), (6, 1)])

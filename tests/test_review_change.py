@@ -193,3 +193,14 @@ def test_a_change_too_large_for_one_request_reaches_the_change_wide_reviewer_who
     assert review(project, "--reviewer", "impact")["reviewed"] == 12
     assert 1 < len(server.requests) < 12
     assert all(any(f"marker_{n} " in request.prompt for request in server.requests) for n in range(12))
+
+
+def test_a_review_sees_the_changes_that_its_run_has_not_applied(project, reviewers):
+    reviewers.claim(CORRECTNESS, "amount / people", "return amount / people")
+    script = """
+      await tools.editFile({filePath: "shop/prices.py", oldString: "max(1, people)", newString: "people"});
+      await tools.writeFile({filePath: "shop/new.py", content: "x = 1"});
+      await tools.deleteFile({filePath: "shop/greet.py"});
+      await workflow("review", {base: "main", paths: ["shop"]})"""
+    result = project.js(script)
+    assert (places(result), result["reviewed"]) == ([("shop/prices.py", 6)], 3)

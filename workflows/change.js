@@ -112,7 +112,7 @@ async function editFile(path, plan, from) {
   const order = [
     theChange,
     plan.notes && `Notes for all editors:\n${quoted(plan.notes)}`,
-    `Make the part of it that lies in ${path}, and change no other file. Others are editing the rest at the same time.`,
+    `Make the part of it that lies in ${path}, and change no other file. Others are editing the rest at the same time. End with submit_result.`,
     !from && (await placesIn(path, plan.pattern)),
     !alone && whole && "You do not see their edits, so tests may fail for now; they are run when all edits are in.",
   ];

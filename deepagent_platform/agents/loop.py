@@ -16,7 +16,7 @@ from deepagent_platform.agents.setup import AgentSetup
 from deepagent_platform.agents.summary import summarize
 from deepagent_platform.agents.written_calls import is_a_written_call
 from deepagent_platform.errors import TaskError
-from deepagent_platform.events import LEAD, SUBMIT, Replied, Said, ToolCall, ToolFinished, Usage
+from deepagent_platform.events import INTERJECTED, LEAD, SUBMIT, Replied, Said, ToolCall, ToolFinished, Usage
 from deepagent_platform.models.interface import TooLong
 from deepagent_platform.models.replies import MALFORMED_CALL
 from deepagent_platform.models.request import Request
@@ -108,7 +108,7 @@ class Agent:
             self._tell(self.note)
             self.note = None
         while self.messages:
-            self._tell(f"The person wrote, while you were working: {self.messages.pop(0)}")
+            self._tell(INTERJECTED + self.messages.pop(0))
         if conversation.size > setup.max_context_tokens:
             await self._summarize()
         for capability in setup.capabilities:

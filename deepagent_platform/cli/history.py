@@ -156,7 +156,10 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
         checks = flags.checks or (() if no_check else applier.own_checks())
         applied = applier.undo() if undo else applier.write(checks, may_split=no_check)
     verbs = ("restored", "would restore") if undo else ("wrote", "would write")
-    return _report(applied, str(folder), verbs[dry_run])
+    code = _report(applied, str(folder), verbs[dry_run])
+    if only and code == 1:
+        say("the check saw only these files' changes, and may need the run's others too")
+    return code
 
 
 def _files_of_finding(name: str, state: "RunState") -> list[str]:

@@ -21,7 +21,7 @@ from deepagent_platform.config.shape import check
 from deepagent_platform.config.sources import Sources
 from deepagent_platform.errors import ToolError, UsageError
 from deepagent_platform.tools.skills import SKILL
-from deepagent_platform.util.text import as_text, digest, suggest
+from deepagent_platform.util.text import as_text, count, digest, suggest
 
 FOLDER = "evals"
 RECORDINGS = "recordings"
@@ -163,6 +163,8 @@ class _Reader:
             for sample in case.samples:
                 before = len(self._faults)
                 self._check_values(sample.spec, at)
+                if len(self._faults) == before:
+                    self._check_edits(sample.spec, case.folder, at)
                 if len(self._faults) > before:
                     break
             cases.append(case)
@@ -212,6 +214,19 @@ class _Reader:
             file = expectation.finding and posixpath.normpath(expectation.finding.file)
             if file and known and not spec.workspace and file not in known:
                 self._report((*at, "expect", index, "finding"), f'the case has no file "{file}"{suggest(file, known)}')
+
+    def _check_edits(self, spec: Case, folder: Path | None, at: KeyPath) -> None:
+        texts = dict(spec.files)
+        for index, edit in enumerate(spec.edits):
+            if edit.file not in texts and folder and (folder / edit.file).is_file():
+                texts[edit.file] = (folder / edit.file).read_text("utf-8", "replace")
+            if edit.file not in texts:
+                self._report((*at, "edits", index, "file"), f'the case has no file "{edit.file}"')
+            elif (times := texts[edit.file].count(edit.old)) != 1:
+                problem = f"{edit.file} has this text {count(times, 'time')}; give text that it has exactly once"
+                self._report((*at, "edits", index, "old"), problem)
+            else:
+                texts[edit.file] = texts[edit.file].replace(edit.old, edit.new)
 
     def _check_expectation(self, expected: Expectation, at: KeyPath) -> None:
         registry = self._registry

@@ -16,7 +16,7 @@ from deepagent_platform.evals.cases import FOLDER, RECORDINGS
 from deepagent_platform.events import Event, RunStarted
 from deepagent_platform.store.database import RunInfo, Store
 from deepagent_platform.store.writer import StoreWriter
-from deepagent_platform.util.text import count, digest
+from deepagent_platform.util.text import digest
 from deepagent_platform.workspace import edits
 from deepagent_platform.workspace.git import git
 from deepagent_platform.workspace.view import Workspace
@@ -69,8 +69,6 @@ class Fixture:
         _write(root, spec.files)
         for edit in spec.edits:
             text = Path(root, edit.file).read_bytes().decode(errors="replace")
-            if (times := text.replace("\r\n", "\n").count(edit.old)) != 1:
-                raise ToolError(f'{edit.file} has the "old" text of an edit {count(times, "time")}, not once')
             _write(root, {edit.file: edits.replace(text, edit.old, edit.new, everywhere=False)[0]})
         if is_a_change:
             git(root, "add", "--all")  # so that git sees which files have moved

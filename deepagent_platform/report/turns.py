@@ -15,6 +15,8 @@ class Turn(msgspec.Struct):
     answer: Any = None
     reason: str = ""
     scripts: list[str] = []
+    messages: list[str] = []
+    """What the person typed while it was going on."""
 
 
 def follow(turns: list[Turn], event: ev.Event) -> None:
@@ -22,6 +24,8 @@ def follow(turns: list[Turn], event: ev.Event) -> None:
     match event:
         case ev.Said(agent=ev.LEAD, kind="prompt"):
             turns.append(Turn(event.text))
+        case ev.Said(agent=ev.LEAD, kind="note") if turns and event.text.startswith(ev.INTERJECTED):
+            turns[-1].messages.append(event.text.removeprefix(ev.INTERJECTED))
         case ev.ScriptStarted(by_person=True):
             turns.append(Turn("", event.workflow, scripts=[event.script]))
         case ev.ScriptStarted() if turns:

@@ -46,7 +46,7 @@ def ask_git(workspace: Workspace, *arguments: str, if_no: str = "git gave no ans
 
 
 class Change:
-    """The workspace, with its uncommitted work, against the merge base."""
+    """The workspace, with its uncommitted work and virtual files, against the merge base."""
 
     def __init__(self, workspace: Workspace, base: str) -> None:
         self._workspace = workspace
@@ -92,6 +92,20 @@ class Change:
                 entries[path] = Entry("moved", blob, old_mode, old_path)
         for path in self._text("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]:
             entries[path] = replace(entries[path], status="changed") if path in entries else Entry("added")
+        return self._with_virtual_files(entries) if self._workspace.changes() else entries
+
+    def _with_virtual_files(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Git sees only the disk, but what the run has changed and not applied is part of the change too."""
+        listed = (line.split("\t", 1) for line in self._text("ls-tree", "-r", "-z", self.fork).split("\0")[:-1])
+        at_the_fork = {path: header.split() for header, path in listed}
+        for path, change in self._workspace.changes().items():
+            mode, _, blob = at_the_fork.get(path, ("", "", ""))
+            if blob:
+                entries[path] = Entry("changed" if change.after else "deleted", blob, mode)
+            elif change.after:
+                entries.setdefault(path, Entry("added"))
+            elif (moved := entries.pop(path, None)) and moved.moved_from:
+                entries[moved.moved_from] = Entry("deleted", moved.old, moved.old_mode)
         return entries
 
 

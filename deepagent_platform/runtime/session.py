@@ -51,10 +51,10 @@ class Session:
     def registry(self) -> Registry:
         return self.run.registry()
 
-    async def ask(self, prompt: Prompt) -> Outcome:
-        """One turn of the lead."""
+    async def ask(self, prompt: Prompt, news: str = "") -> Outcome:
+        """One turn of the lead. It is first told the `news` of what happened since its last."""
         async with self._one_at_a_time:
-            return await (await self.begin(prompt)).finish()
+            return await (await self.begin(prompt, news)).finish()
 
     async def workflow(self, name: str, args: dict[str, Any], stdin: str | None = None) -> Outcome:
         async with self._one_at_a_time:
@@ -100,7 +100,7 @@ class Session:
         apply.write(steps, disk, self.journal.emit)
         return tally(steps, disk.root)
 
-    async def begin(self, prompt: Prompt) -> Turn:
+    async def begin(self, prompt: Prompt, news: str = "") -> Turn:
         """Give the lead a prompt, for a caller that takes its steps one by one."""
         typed = prompt[0] if isinstance(prompt, list) and prompt and isinstance(prompt[0], str) else ""
         prompt, images = (prompt, []) if isinstance(prompt, str) else await in_thread(separated, prompt)
@@ -109,13 +109,13 @@ class Session:
         journal, prompt = self.journal, hide_keys(prompt)
         self._close_cancelled_calls()
         journal.title = journal.title or one_line(hide_keys(typed) or prompt, 200)
-        if self.registry.subagents and (news := roster_news(journal, self.registry)):
-            journal.emit(news)
+        if self.registry.subagents and (roster := roster_news(journal, self.registry)):
+            journal.emit(roster)
         changed = []
         if self._is_reopened:
             # What the person did to the lead's own files after an apply is news only if it reads them again.
             changed = [path for path in await self._changed_files() if path not in self.state.files.touched]
-        if note := self._tell_of(changed):
+        for note in filter(None, [hide_keys(news), self._tell_of(changed)]):
             journal.emit(Said(LEAD, note, "note"))
         if checks := self.state.start.options.get("checks"):
             journal.emit(Said(LEAD, instruction("run_checks", names=checks), "note"))

@@ -16,7 +16,7 @@ from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.session import Session
 from deepagent_platform.runtime.undoing import Undoing
 from deepagent_platform.tools.base import Caller
-from deepagent_platform.util.text import one_line, suggest, to_json
+from deepagent_platform.util.text import cut_middle, one_line, suggest, to_json
 from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.summary import patch
 
@@ -83,9 +83,9 @@ class Commands:
         return None
 
     async def _ask(self, line: str) -> Outcome:
-        blocks = [line, *await self._attachments(line), *self.news]
-        self.news = []
-        return await self.session.ask(blocks)
+        blocks = [line, *await self._attachments(line)]
+        news, self.news = "\n\n".join(self.news), []
+        return await self.session.ask(blocks, news)
 
     async def _attachments(self, line: str) -> list[Any]:
         """A word such as @property, which names no file, stays a word."""
@@ -132,10 +132,11 @@ class Commands:
     def _apply(self, _: str) -> str:
         self._show_changes()
         self.undoing.forget_turns()
-        return self.session.apply()
+        self.news.append(f"The person applied the changes:\n{cut_middle(done := self.session.apply(), 2000)}")
+        return done
 
     def _undo(self, _: str) -> str:
-        self.news.append(f"\n(The person took changes back: {(done := self.undoing.undo())})")
+        self.news.append(f"The person took changes back:\n{cut_middle(done := self.undoing.undo(), 2000)}")
         return done
 
     def _clear(self, _: str) -> Reopen:
@@ -165,7 +166,7 @@ class Commands:
             outcome = await session.workflow("review", args)
             report = render(review_of(session.state), "terminal", session.state.start.workspace)
             self.output.print(report)
-            self.news.append(f"\nThe person ran a review, which gave:\n{report}")
+            self.news.append(f"The person ran a review, which gave:\n{report}")
             return replace(outcome, answer=None)
 
         return review
