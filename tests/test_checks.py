@@ -221,6 +221,14 @@ def test_change_shows_editors_their_lines_and_is_applied_whole_or_not_at_all(lib
     assert "wrote 3 files" in library.cli("apply", "--no-check", code=3).stderr
 
 
+def test_a_chat_applies_a_checked_change_whole_or_not_at_all(library, server):
+    server.brain = lead(call("run_workflow", name="change", args={"task": "Rename"}), tasks=renamer())
+    library.cli("chat", stdin="go\n")
+    library.write("lib/3.sh", "old # mine\n")
+    assert "nothing was written" in library.cli("chat", "--continue", stdin="/apply\n").stdout
+    assert (library.root / "lib/0.sh").read_text() == "old() { true; }\n"
+
+
 def test_change_that_cannot_pass_says_so_and_leaves_nothing(library, server):
     server.brain = renamer(wrong=["lib/2.sh"], repairs=False)
     outcome = change(library)

@@ -7,14 +7,14 @@ import threading
 
 import click
 
-from deepagent_platform.cli import configuring, history, mapping, reviewing, running, serving, testing, tuning
+from deepagent_platform.cli import applying, configuring, history, mapping, reviewing, running, serving, testing, tuning
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import DeepAgentError
 
 _COMMANDS = [
     *(running.run, running.chat, running.workflow, mapping.map_rows, running.resume),
     *(reviewing.review, reviewing.dismiss, testing.test),
-    *(history.runs, history.show, history.apply),
+    *(history.runs, history.show, applying.apply),
     *(configuring.validate, configuring.render, configuring.schema, configuring.init, configuring.eject),
     *(serving.serve, serving.login, serving.acp, serving.worker),
 ]

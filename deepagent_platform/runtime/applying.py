@@ -9,6 +9,7 @@ from deepagent_platform.errors import RunStopped, ToolError, UsageError
 from deepagent_platform.events import CheckFinished
 from deepagent_platform.store.state import RunState
 from deepagent_platform.tools.commands import command_of, fingerprint, run_check
+from deepagent_platform.util.text import some
 from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.view import Workspace
 
@@ -19,6 +20,10 @@ class Applied:
     checks: list[CheckFinished] = field(default_factory=list)
     is_withheld: bool = False
     """Nothing was written, because a check failed, or a file was refused that the others go with."""
+
+    @property
+    def refusals(self) -> str:
+        return some([f"{step.path} ({step.refusal})" for step in self.steps if step.refusal], 10)
 
 
 def require_checks(names: Sequence[str], registry: Registry) -> None:

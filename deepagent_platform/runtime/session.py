@@ -12,6 +12,7 @@ from deepagent_platform.config.registry import Registry
 from deepagent_platform.errors import DeepAgentError, UsageError
 from deepagent_platform.events import LEAD, InputGiven, Notice, Said, ToolFinished
 from deepagent_platform.interpreter.client import fix_surrogates
+from deepagent_platform.runtime.applying import Applier
 from deepagent_platform.runtime.changed_files import changed_files
 from deepagent_platform.runtime.outcome import Outcome
 from deepagent_platform.runtime.run import Run
@@ -25,7 +26,6 @@ from deepagent_platform.tools.images import separated
 from deepagent_platform.util.text import one_line, some
 from deepagent_platform.util.threads import in_thread
 from deepagent_platform.util.tracing import span
-from deepagent_platform.workspace import apply
 from deepagent_platform.workspace.private_keys import hide_keys
 from deepagent_platform.workspace.summary import tally
 
@@ -96,9 +96,10 @@ class Session:
     def apply(self) -> str:
         """Write the virtual files to the disk, and say what came of it."""
         disk = self.run.workspace
-        steps = apply.plan(self.state.virtual_files, disk)
-        apply.write(steps, disk, self.journal.emit)
-        return tally(steps, disk.root)
+        applied = Applier(self.state, disk, self.journal.emit, (), dry_run=False).write((), may_split=False)
+        if applied.is_withheld:
+            return f"nothing was written, since the files passed a check together: {applied.refusals}"
+        return tally(applied.steps, disk.root)
 
     async def begin(self, prompt: Prompt, news: str = "") -> Turn:
         """Give the lead a prompt, for a caller that takes its steps one by one."""

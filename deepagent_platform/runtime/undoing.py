@@ -39,6 +39,5 @@ class Undoing:
         disk = self._session.run.workspace
         undone = Applier(self._state, disk, emit, (), dry_run=False).undo()
         if undone.is_withheld:
-            refusals = [f"{step.path}: {step.refusal}" for step in undone.steps if step.refusal]
-            raise UsageError(f"nothing was restored, since the files go together: {some(refusals, 10)}")
+            raise UsageError(f"nothing was restored, since the files go together: {undone.refusals}")
         return f"{tally(undone.steps, disk.root, 'restored')}; the changes are waiting again, for /apply"

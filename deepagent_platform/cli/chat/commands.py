@@ -131,8 +131,10 @@ class Commands:
 
     def _apply(self, _: str) -> str:
         self._show_changes()
-        self.undoing.forget_turns()
-        self.news.append(f"The person applied the changes:\n{cut_middle(done := self.session.apply(), 2000)}")
+        waiting, done = len(self.session.state.virtual_files), self.session.apply()
+        if len(self.session.state.virtual_files) < waiting:
+            self.undoing.forget_turns()
+            self.news.append(f"The person applied the changes:\n{cut_middle(done, 2000)}")
         return done
 
     def _undo(self, _: str) -> str:
