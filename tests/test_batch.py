@@ -33,6 +33,7 @@ def done(count):
     return [f"did item {n}" for n in range(count)]
 
 
+@pytest.mark.slow
 def test_tasks_of_two_turns_take_two_batches_at_half_price_with_no_slot_or_clock(project, server):
     project.configure_model(price={"input": 1, "output": 1})
     project.configure(limits={"concurrency": 2, "task_seconds": 0.3})

@@ -43,6 +43,7 @@ EXPECTATIONS = [
 ]
 
 
+@pytest.mark.slow
 def test_each_expectation_passes_what_it_should_and_fails_what_it_should_not(editors, server):
     editors.configure_model(price={"input": 1, "output": 1})
     editors.configure(checks={"made": "grep new out.txt && grep given in.txt", "other": "test -e other.txt"})
@@ -193,6 +194,7 @@ def test_all_cases_share_one_budget_and_what_was_paid_is_not_paid_again(project,
     assert server.count == 10
 
 
+@pytest.mark.slow
 def test_a_case_is_written_from_a_run_or_from_one_of_its_tasks(project, server):
     project.write("a.txt", "The text")
     schema = "{type: 'object', properties: {kind: {enum: ['bug']}}}"

@@ -37,6 +37,7 @@ def test_a_failed_check_goes_back_to_the_agent_and_only_a_pass_counts(checked, s
 @pytest.mark.parametrize(
     ("replies", "runs"), [([BAD], 1), ([each for n in range(9) for each in (write("f", f"bad {n}"), "done")], 4)]
 )
+@pytest.mark.slow
 def test_a_task_that_gives_up_or_keeps_failing_leaves_nothing_until_it_is_retried(checked, server, replies, runs):
     checked.write("subagents/worker.yaml", "description: Works\ntools: [write_file]\ncheck: test")
     server.brain = steps(a=replies)
@@ -221,6 +222,7 @@ def test_change_shows_editors_their_lines_and_is_applied_whole_or_not_at_all(lib
     assert "wrote 3 files" in library.cli("apply", "--no-check", code=3).stderr
 
 
+@pytest.mark.slow
 def test_a_chat_applies_a_checked_change_whole_or_not_at_all(library, server):
     server.brain = lead(call("run_workflow", name="change", args={"task": "Rename"}), tasks=renamer())
     library.cli("chat", stdin="go\n")

@@ -45,6 +45,7 @@ def sighted(project):
 
 
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic", "gemini"])
+@pytest.mark.slow
 def test_images_reach_the_model_in_order_and_are_stored_once(project, server, monkeypatch):
     monkeypatch.setenv("GOOGLE_API_KEY", "none")
     project.write("a.png", png("red", (4000, 1000)))

@@ -213,6 +213,7 @@ def test_fill_takes_only_the_empty_cells(project, name, table, result):
     assert mapped(project, name, f"out-{name}", "--fill").decode() == result
 
 
+@pytest.mark.slow
 def test_a_person_goes_on_in_the_output_and_loses_no_correction(project, server):
     sheet_of(["n", "text"], [1, "pay"], [2, "x"]).parent.save(project.root / "in.xlsx")
     sheet = openpyxl.load_workbook(io.BytesIO(mapped(project, "in.xlsx", "out.xlsx"))).active
@@ -422,6 +423,7 @@ def test_a_plan_is_shown_and_one_past_a_limit_spends_nothing(project, server):
 
 
 @pytest.mark.parametrize("protocol", ["responses", "anthropic", "gemini"])
+@pytest.mark.slow
 def test_every_provider_takes_its_schemas(project):
     project.write("in.csv", numbered(21))
     assert project.cli("map", "in.csv", "i", *COLUMNS, env={"GOOGLE_API_KEY": "none"}).stdout.encode() == expected(21)
@@ -432,6 +434,7 @@ def test_it_goes_through_one_batch(project, server):
     assert (mapped(project, "in.csv", "out.csv", "--batch"), server.batches.sizes) == (expected(1500), [75])
 
 
+@pytest.mark.slow
 def test_a_job_whose_batch_is_out_is_not_started_again(project, server):
     project.write("in.csv", numbered(30))
     server.batches.is_held = True

@@ -40,6 +40,7 @@ def test_a_request_with_no_recording_fails_and_shows_how_it_differs(project, ser
     assert server.count == 1
 
 
+@pytest.mark.slow
 def test_record_pays_for_what_is_missing_and_removes_what_is_not_used(project, server):
     cases(project, DID | {"input": "one"}, DID | {"input": "two"}, subagent="worker")
     cases(project, DID, file="b", subagent="worker")
@@ -89,6 +90,7 @@ def test_recordings_hold_nothing_of_the_machine_and_replay_with_no_key_tool_or_s
     assert server.count == paid
 
 
+@pytest.mark.slow
 def test_an_edited_tool_is_named_by_a_replay_and_called_again_by_a_comparison(project, server):
     project.write("mine.py", "def stock() -> int:\n    'Counts.'\n    return 42\n")
     project.configure(tools={"stock": {"python": "mine:stock"}}, agent={"tools": ["stock"]})
@@ -211,6 +213,7 @@ def test_against_names_the_cases_that_an_edit_lost_and_won_and_pays_only_for_the
     assert 'no branch or commit "mian"' in project.cli("test", "--against", "mian", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_clone_replays_the_comparison_of_a_branch_that_edits_a_prompt_and_adds_a_case(project, server, tmp_path):
     server.brain = lambda request: "did" if request.prompt in (request.system, "always") else "no"
     own = [DID | {"name": text, "input": text, "workspace": ".."} for text in ("always", "never", "BETTER")]

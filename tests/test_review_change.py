@@ -41,6 +41,7 @@ def test_a_broken_caller_is_reported_at_the_caller(project, server, reviewers, r
 
 @pytest.mark.parametrize("has_impact", [True, False])
 @pytest.mark.parametrize("command", [("rm", "-q", "shop/names.py"), ("mv", "shop/names.py", "shop/text.py")])
+@pytest.mark.slow
 def test_deleting_or_moving_an_imported_module_is_reviewed(project, server, reviewers, command, has_impact):
     if not has_impact:
         project.git("rm", "-q", "subagents/impact.yaml")
@@ -128,6 +129,7 @@ def test_a_review_of_named_files_that_looked_at_none_does_not_pass(project, revi
 
 
 @pytest.mark.parametrize("base", [[], ["--base", "main"]])
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_read_fails_the_review(project, reviewers, base):
     project.write("closed/a.py", "x = 1\n")
     (project.root / "closed").chmod(0)
@@ -155,6 +157,7 @@ def test_two_faults_in_five_wordings_are_two_findings(project, server, reviewers
     assert (second["explanation"], second["also_by"]) == ("Crashes on no rows", ["impact"])
 
 
+@pytest.mark.slow
 def test_a_severe_finding_that_was_dropped_is_shown_with_why(project, reviewers):
     project.write("a.py", "value = 1\n")
     reviewers.claim(SECURITY, "value", "value = 1", "Bogus leak", severity="critical")
@@ -166,6 +169,7 @@ def test_a_severe_finding_that_was_dropped_is_shown_with_why(project, reviewers)
         assert "Small invention" not in report
 
 
+@pytest.mark.slow
 def test_the_formats_of_code_hosts_are_as_their_docs_ask(project, reviewers):
     commit(project, **{f"{n}.py": "FLAW = 1\n" for n in range(12)}, **{"wide.py": "x = 1".encode("utf-16")})
     reviewers.claim(SECURITY, "FLAW", "FLAW = 1")

@@ -33,6 +33,7 @@ def on_main(project, path):
     project.git("checkout", "-q", "topic")
 
 
+@pytest.mark.slow
 def test_an_id_survives_moved_lines_and_new_wording_with_no_store(project, reviewers, first):
     chance = random.Random(0)
     for push in range(4):

@@ -50,6 +50,7 @@ def test_a_finding_is_proved_by_a_test_that_fails_on_the_change_and_not_on_the_b
     assert project.git("status", "--short") == ""
 
 
+@pytest.mark.slow
 def test_with_proved_only_a_finding_that_has_no_proof_does_not_fail_the_review(project, broken):
     command = ("review", "--base", "main", "--fail-on", "high", "--proved-only")
     assert "It fails, on 1 proved finding at high" in project.cli(*command, code=1).stdout

@@ -189,6 +189,7 @@ def test_what_the_config_allows_is_shown_read_only(box, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["project/.venv", "home/envs/one"])
+@pytest.mark.slow
 def test_an_editable_install_and_linked_packages_see_the_edits(box, tmp_path, place):
     environment = tmp_path / place
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", environment], check=True)

@@ -169,6 +169,7 @@ def test_research_keeps_only_quotes_that_are_in_their_source(project, server):
     assert report["paragraphs"] == [{"text": 'It says "kept for 35 days".', "notes": [1, 2, 3, 4]}]
 
 
+@pytest.mark.slow
 def test_research_estimates_and_cites_the_line_and_heading_of_a_long_file(project, server):
     project.write(
         "a.md", "# Old\n\nNo.\n\n## Version 8\n\n```\n# code\n```\n" + "More words.\n" * 4000 + "It is new.\n"
@@ -190,6 +191,7 @@ def test_research_is_incomplete_if_the_writer_invents_or_a_chart_is_not_seen(pro
     assert ('"kept for ever" is in none' in done.stdout, "could not see it" in done.stdout) == (True, True)
 
 
+@pytest.mark.slow
 def test_research_takes_a_search_tool_and_finds_mistakes_before_it_spends(project, server):
     project.write("mine.py", "def find(words: str):\n    return [{'text': f'Our {words} are \"nightly\".'}]\n")
     project.configure(tools={"find": {"python": "mine:find"}}, agent={"tools": ["default", "find"]})
