@@ -287,8 +287,9 @@ async function review() {
   }
   if (plan.change && !plan.change.files.length) console.log(`nothing has changed since ${args.base}`);
   // The lead may be given only a part of the result, but the report page shows all of it.
-  await reviewSoFar({ review: report() });
-  return report();
+  const whole = report();
+  await reviewSoFar({ review: whole });
+  return whole;
 }
 
 await review();

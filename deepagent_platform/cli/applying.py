@@ -51,7 +51,7 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
                 say(f"the changes of run {run.id} are on the disk already; --undo takes them back")
             elif run.status != "done":
                 say(f"run {run.id} is not finished; go on with: deepagent resume {run.id}")
-        patterns = [pattern for given in only for pattern in _files_of_finding(given, state) or [given]]
+        patterns = _with_files_for_findings(only, state) if only else []
         applier = Applier(state, disk, lambda event: store.append(run.number, [event]), patterns, dry_run)
         checks = flags.checks or (() if no_check else applier.own_checks())
         applied = applier.undo() if undo else applier.write(checks, may_split=no_check)
@@ -62,17 +62,21 @@ def apply(flags: Flags, run_id: str | None, dry_run: bool, only: tuple[str, ...]
     return code
 
 
-def _files_of_finding(name: str, state: "RunState") -> list[str]:
-    """Those of its fix and its test. Empty if `name` is no finding of this run."""
+def _with_files_for_findings(only: tuple[str, ...], state: "RunState") -> list[str]:
+    """The id of one of this run's findings stands for the files of its fix and its test."""
     from deepagent_platform.review.result import review_by
 
     reviews = filter(None, (review_by(state, script) for script in state.scripts.values()))
-    finding = {finding.id: finding for review in reviews for finding in review.findings}.get(name)
-    if finding is None:
-        return []
-    if not (finding.proof and finding.fix and finding.fix.kept and finding.fix.edits):
-        raise UsageError(f"the finding {name} has no fix of its own; --dry-run lists the files")
-    return [edit.path for edit in (*finding.proof.edits, *finding.fix.edits)]
+    findings = {finding.id: finding for review in reviews for finding in review.findings}
+    patterns = []
+    for given in only:
+        if (finding := findings.get(given)) is None:
+            patterns.append(given)
+        elif finding.proof and finding.fix and finding.fix.kept and finding.fix.edits:
+            patterns += [edit.path for edit in (*finding.proof.edits, *finding.fix.edits)]
+        else:
+            raise UsageError(f"the finding {given} has no fix of its own; --dry-run lists the files")
+    return patterns
 
 
 def _point_to_earlier_changes(store: "Store") -> None:

@@ -95,9 +95,8 @@ def init(folder: Path) -> int:
         say(f"kept {path}")
     if folder / "agents.yaml" in created and ignore_dotenv(folder):
         say("added .env, where keys can go, to .gitignore")
-    places = ", ".join(
-        sorted({"/".join([*path.relative_to(folder).parts[:-1][:1], ""]) or path.name for path in created})
-    )
+    tops = {path.name if path.parent == folder else f"{path.relative_to(folder).parts[0]}/" for path in created}
+    places = ", ".join(sorted(tops))
     say(f"created {count(len(created), 'file')}{places and f' ({places})'}")
     say('next: deepagent run "Say what is in this folder"')
     return 0

@@ -104,7 +104,7 @@ def show(flags: Flags, run_id: str | None, html: bool, output: Path | None) -> i
 
 
 def _review_as_text(state: "RunState") -> str | None:
-    if not (script := state.turn_workflow) or script.start.workflow != "review":
+    if (script := state.turn_review) is None:
         return None
     from deepagent_platform.review.formats import FORMATS
     from deepagent_platform.review.result import review_by

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from deepagent_platform.cli.options import RUN, Flags, with_flags
+from deepagent_platform.cli.options import RUN, Flags, require_folder, with_flags
 from deepagent_platform.cli.running import run_workflow
 from deepagent_platform.errors import ToolError, UsageError
 from deepagent_platform.util.text import digest
@@ -58,9 +58,10 @@ def map_rows(
         source = _in_the_workspace(flags, source, has_tools=bool(args["subagent"]))
     args = {key: [*value] if isinstance(value, tuple) else value for key, value in args.items()}
     args |= {"input": f"{source}#{sheet}" if sheet else source, "as": form, "format": "keys"}
-    if output and output.resolve().is_relative_to(workspace := (flags.workspace or Path()).resolve()):
+    workspace = (flags.workspace or Path()).resolve()
+    if output and output.resolve().is_relative_to(workspace):
         args["skip"] = output.resolve().relative_to(workspace).as_posix()
-    job = digest([str((flags.workspace or Path()).resolve()), args["input"], args["instruction"], args["columns"]])
+    job = digest([str(workspace), args["input"], args["instruction"], args["columns"]])
     check = partial(_refuse_while_a_batch_has, job) if args["reuse"] and not args["dry_run"] else None
     presentation = {"map": job, "output": output and str(output.absolute()), "overwrite": overwrite}
     return run_workflow(flags, "map", args, presentation, check)
@@ -89,8 +90,7 @@ def _check_output(output: Path, source: str, root: Path | None) -> None:
     from deepagent_platform.tables.writing import check_output
     from deepagent_platform.workspace.disk import check_writable
 
-    if not output.parent.is_dir():
-        raise UsageError(f"--output: no folder {output.parent}")
+    require_folder(output)
     for path in (source, source.rpartition("#")[0]):
         if output.exists() and os.path.exists(path) and output.samefile(path):
             raise UsageError(f"the output {output} is the input; give it another name")

@@ -56,15 +56,14 @@ class Flags:
         return Overrides(settings, dict(self.var), needs_prices=self.max_cost is not None)
 
     def team(self) -> "Team":
-        from deepagent_platform.config.faults import OPTIONS, ConfigError
         from deepagent_platform.team import Team
 
-        try:
-            return Team(self.config, self.overrides(), self.workspace)
-        except ConfigError as error:
-            if any(fault.file != OPTIONS for fault in error.faults):
-                raise
-            raise UsageError("\n".join(fault.message for fault in error.faults)) from None
+        return Team(self.config, self.overrides(), self.workspace)
+
+
+def require_folder(output: Path | None) -> None:
+    if output and not output.parent.is_dir():
+        raise UsageError(f"--output: no folder {output.parent}")
 
 
 CONFIG = [

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from deepagent_platform.cli.options import CONFIG, RUN, Flags, with_flags
+from deepagent_platform.cli.options import CONFIG, RUN, Flags, require_folder, with_flags
 from deepagent_platform.cli.running import run_workflow
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import UsageError
@@ -41,8 +41,7 @@ def review(
     """Send each file in PATHS to each matching reviewer."""
     if args["base"] == "":
         raise UsageError("--base is empty; name a branch or commit")
-    if output and not output.parent.is_dir():
-        raise UsageError(f"--output: no folder {output.parent}")
+    require_folder(output)
     if pr and not post:
         raise UsageError("--pr goes with --post github")
     presentation: dict[str, Any] = {"review": form, "output": output and str(output.absolute()), "fail_on": fail_on}

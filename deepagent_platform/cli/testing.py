@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from deepagent_platform.cli.options import ALLOW, CONFIG, LIMITS, QUIET, VAR, Flags, with_flags
+from deepagent_platform.cli.options import ALLOW, CONFIG, LIMITS, QUIET, VAR, Flags, require_folder, with_flags
 from deepagent_platform.cli.terminal import say
 from deepagent_platform.errors import UsageError
 
@@ -56,8 +56,7 @@ def test(
         raise UsageError("--against takes a branch or commit, and at most one --model")
     if replay and (record or live):
         raise UsageError("--replay does not go with --record or --live")
-    if output and not output.parent.is_dir():
-        raise UsageError(f"--output: no folder {output.parent}")
+    require_folder(output)
     from deepagent_platform.cli.evaluating import TestCommand
     from deepagent_platform.evals.testing import Settings
 

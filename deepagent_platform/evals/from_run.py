@@ -125,7 +125,7 @@ def _workspace_of(events: list[ev.Event], state: RunState, workspace: Workspace,
                 or path in state.files.on_disk
             ):
                 changed.append(path)
-    if changed and state.turn_workflow and state.turn_workflow.start.workflow == "review":
+    if changed and state.turn_review:
         raise UsageError(f"a case needs the code as it was reviewed, and these have changed since: {some(changed, 10)}")
     if changed:
         notes.append(

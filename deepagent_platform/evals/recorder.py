@@ -79,9 +79,12 @@ class Take:
     runs: int = 0
 
     @property
+    def keys(self) -> set[str]:
+        return {step.key for step in self.steps.values()}
+
+    @property
     def is_unrecorded(self) -> bool:
-        recorded = {step.key for step in self.own.steps} if self.own else set()
-        return not recorded.issuperset(step.key for step in self.steps.values())
+        return not self.keys.issubset(step.key for step in (self.own.steps if self.own else ()))
 
     def finished(self) -> Recording:
         steps = [step for _, step in sorted(self.steps.items())]

@@ -174,12 +174,12 @@ class Test:
     ) -> None:
         """Keep the ref's answers that neither side's recordings hold, as for a new case, so that CI can replay them."""
         old = [(trial, result) for trial, result in trials if trial.variant.name == self._settings.against]
-        held = {step.key for trial, _ in trials if trial.variant.name == WORKING for step in trial.take.steps.values()}
+        held = {key for trial, _ in trials if trial.variant.name == WORKING for key in trial.take.keys}
         for path, recording in library.everything().items():
             held.update(step.key for step in recording.steps if path.is_relative_to(at_the_ref))
         for trial, result in old:
             path = recordings.recording_path(trial.case.recordings, trial.sample.slug, f"{trial.variant.suffix}~before")
-            if not held.issuperset(step.key for step in trial.take.steps.values()):
+            if trial.take.keys - held:
                 results.written += _save(trial, result, library, path)
             elif path.exists():
                 path.unlink()
@@ -216,7 +216,8 @@ class Test:
                         await stack.enter_async_context(scripts)
                     result = await trial.run()
                 if result.status in ("passed", "failed"):
-                    compared.extend([(trial, result)] if settings.against else [])
+                    if settings.against:
+                        compared.append((trial, result))
                     if settings.record and variant.name != settings.against:
                         results.written += _save(trial, result, source.library, trial.path)
                 results.by_variant[variant.name][case].append(result)

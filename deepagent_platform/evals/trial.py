@@ -1,7 +1,6 @@
 """Runs one sample once, through the paths that every run takes."""
 
 import copy
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager
@@ -30,7 +29,7 @@ from deepagent_platform.store.database import Store
 from deepagent_platform.store.journal import Journal
 from deepagent_platform.tasks.request import TaskRequest
 from deepagent_platform.tools.commands import files_of, run_check
-from deepagent_platform.util.text import as_text, cut_middle, one_line
+from deepagent_platform.util.text import as_text, cut_middle, fence_for, one_line
 from deepagent_platform.workspace.diff import unified_diff
 
 Status = Literal["passed", "failed", "not_recorded", "error"]
@@ -211,7 +210,7 @@ class Trial:
         }
         sections = {heading: cut_middle(text.rstrip(), _JUDGED_BYTES) for heading, text in background.items()}
         sections[f"It left {expected.file} as" if expected.file else "It answered"] = answer or "(nothing)"
-        fence = "`" * max([3, *(len(marks) + 1 for marks in re.findall("`+", "\n".join(sections.values())))])
+        fence = fence_for("\n".join(sections.values()))
         subject = "that file" if expected.file else "its answer, with its changes," if changes else "its answer"
         description = instruction("judge", sections=sections, subject=subject, rubric=expected.judge, fence=fence)
         async with self._session(self.judging, run.workspace.root, []) as session:

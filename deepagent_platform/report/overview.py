@@ -173,7 +173,8 @@ def overview(run: RunInfo, events: Iterable[ev.Event], state: RunState) -> Overv
             case ev.ToolFinished():
                 if step := calls.pop((event.agent, event.call), None):
                     step.output, step.ok = event.output, event.ok
-                commands += [_command(event, step)] if event.name == "execute" else []
+                if event.name == "execute":
+                    commands.append(_command(event, step))
             case ev.CheckFinished():
                 commands.append(check_run(event, state))
             case ev.TaskStarted():

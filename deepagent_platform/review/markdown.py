@@ -4,6 +4,7 @@ import re
 
 from deepagent_platform.review import wording
 from deepagent_platform.review.result import Edit, Finding, Review
+from deepagent_platform.util.text import fence_for
 
 
 def escaped(text: str) -> str:
@@ -18,7 +19,7 @@ def _plain(text: str) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = fence_for(text)
     body = text.removesuffix("\n") + "\n" if text else ""
     return f"{fence}{language}\n{body}{fence}"
 

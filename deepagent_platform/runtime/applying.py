@@ -55,7 +55,9 @@ class Applier:
     def own_checks(self) -> list[str]:
         """Those that the run was started with, and for a part of its files also those that it saw the whole pass."""
         names = list(self.state.start.options.get("checks", ()))
-        return names + [name for name in self._passed_as_a_whole() if self.patterns and name not in names]
+        if self.patterns:
+            names += [name for name in self._passed_as_a_whole() if name not in names]
+        return names
 
     def _passed_as_a_whole(self) -> list[str]:
         whole = fingerprint({path: change.after for path, change in self.state.virtual_files.items()})
@@ -70,10 +72,9 @@ class Applier:
         if checks and not any(step.refusal for step in applied.steps):
             asyncio.run(self._check(checks, applied))
             applied.steps = apply.plan(changes, self.disk)  # the disk may have changed meanwhile
-        goes_whole = checks or (self._passed_as_a_whole() and not may_split)
-        if not all(check.ok for check in applied.checks) or (
-            goes_whole and any(step.refusal for step in applied.steps)
-        ):
+        has_refusals = any(step.refusal for step in applied.steps)
+        would_split = has_refusals and (checks or (not may_split and self._passed_as_a_whole()))
+        if would_split or not all(check.ok for check in applied.checks):
             applied.is_withheld = True
         elif not self.dry_run:
             apply.write(applied.steps, self.disk, self.record)

@@ -161,6 +161,12 @@ class RunState:
         """The workflow that a person started, if that was the last thing that they asked for."""
         return next((script for script in self.turn_scripts if script.start.by_person), None)
 
+    @property
+    def turn_review(self) -> Script | None:
+        """That workflow, if it is `review`."""
+        script = self.turn_workflow
+        return script if script and script.start.workflow == "review" else None
+
     def left_failed(self) -> Script | None:
         """The last script of this turn that dispatched tasks, if its work is not whole."""
         for script in reversed(self.turn_scripts):

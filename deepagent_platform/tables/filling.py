@@ -1,6 +1,5 @@
 """Puts values into the empty cells of columns that a source has already."""
 
-import codecs
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +16,7 @@ def filled_in(source: Source, cells: Cells) -> Source:
     """Every record keeps its number."""
     if not any(cells.values()):
         return source
-    mark = codecs.BOM_UTF8 if source.data.startswith(codecs.BOM_UTF8) else b""
+    mark = source.byte_order_mark
     if (table := source.table()) is None:
         return replace(source, data=mark + _in_json(source, cells).encode(errors="backslashreplace"))
     places = {name: index for index, name in enumerate(table.header)}

@@ -1,5 +1,6 @@
 """One file's records, whatever its format."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -37,6 +38,10 @@ class Source:
     data: bytes
     form: str
     sheet: str | None = None
+
+    @property
+    def byte_order_mark(self) -> bytes:
+        return codecs.BOM_UTF8 if self.data.startswith(codecs.BOM_UTF8) else b""
 
     def text(self) -> str:
         return decode(self.data, self.name, errors="strict")

@@ -99,10 +99,10 @@ def _with_cells(
     def cells_of(line: int, row: re.Match[str]) -> Iterator[str]:
         # Past the table there may be cells that have only a style.
         own = [cell for column, cell in cells_in(row[3] or "") if column <= width]
-        style = _STYLE.search(own[-1][2]) if line == header else None
+        like = own[-1] if line == header else None
         yield from (cell[0] for cell in own)
         for column, value in enumerate(added[line], width + 1):
-            yield _cell(row[1], f'r="{get_column_letter(column)}{line}"{style[0] if style else ""}', value)
+            yield _cell(row[1], column, line, like, value)
 
     return _with_rows(xml, added, cells_of, outside_rows)
 
@@ -117,16 +117,17 @@ def with_values(xml: str, cells: Mapping[int, Mapping[int, Any]]) -> Iterator[st
             if old and (column - 1 not in cells[line] or FORMULA.search(old[0])):
                 yield old[0]
             else:
-                style = old and _STYLE.search(old[2])
-                place = f'r="{get_column_letter(column)}{line}"{style[0] if style else ""}'
-                yield _cell(row[1], place, cells[line][column - 1])
+                yield _cell(row[1], column, line, old, cells[line][column - 1])
 
     return _with_rows(xml, cells, cells_of, str)
 
 
-def _cell(prefix: str, attributes: str, value: Any) -> str:
+def _cell(prefix: str, column: int, line: int, like: re.Match[str] | None, value: Any) -> str:
+    """It takes the style of the cell `like`."""
     if value is None:
         return ""
+    style = like and _STYLE.search(like[2])
+    attributes = f'r="{get_column_letter(column)}{line}"{style[0] if style else ""}'
     if isinstance(value, bool | int | float):
         kind, number = ("b", int(value)) if isinstance(value, bool) else ("n", value)
         return f'<{prefix}c {attributes} t="{kind}"><{prefix}v>{number}</{prefix}v></{prefix}c>'

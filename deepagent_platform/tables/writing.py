@@ -1,6 +1,5 @@
 """A source's records with new columns, in its own format or in another."""
 
-import codecs
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,7 +27,7 @@ def extended(source: Source, columns: list[str], added: Added, output: str, *, c
     """With `cuts_off`, the records after the last of `added` are left out."""
     form, table = form_of(output), source.table()
     is_same_kind = source.form == form and source.name.lower().endswith(".tsv") == output.lower().endswith(".tsv")
-    mark = codecs.BOM_UTF8 if source.data.startswith(codecs.BOM_UTF8) else b""
+    mark = source.byte_order_mark
     if is_same_kind and not (columns or cuts_off):
         return source.data
     if is_same_kind and form == "jsonl":

@@ -76,6 +76,11 @@ def money(cost: float | None) -> str:
     return "unpriced" if cost is None else f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
 
 
+def fence_for(text: str) -> str:
+    """Backticks that nothing in the text can close."""
+    return "`" * max([3, *(len(marks) + 1 for marks in re.findall("`+", text))])
+
+
 def annotation(level: str, message: str, **properties: object) -> str:
     """A GitHub Actions workflow command, escaped so that no text can start another."""
 

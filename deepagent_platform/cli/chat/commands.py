@@ -120,10 +120,9 @@ class Commands:
     def _resume(self, _: str) -> Action:
         return Session.resume
 
-    def _show_changes(self) -> bool:
+    def _show_changes(self) -> None:
         if changes := patch(apply.plan(self.session.state.virtual_files, self.session.run.workspace)):
             self.output.diff(changes)
-        return bool(changes)
 
     def _diff(self, _: str) -> str:
         self._show_changes()

@@ -104,7 +104,7 @@ class Jobs:
 def _answer(state: RunState) -> Any:
     """A review comes in its documented JSON, without what it keeps for itself."""
     assert state.finish
-    if state.turn_workflow and state.turn_workflow.start.workflow == "review":
+    if state.turn_review:
         with suppress(DeepAgentError):  # a project's own review.js may give anything
             return json.loads(render(review_of(state), "json", state.start.workspace))
     return state.finish.answer
